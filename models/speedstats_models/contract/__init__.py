@@ -1,0 +1,1 @@
+"""What the harness and a worker agree on. Standard library only."""
