@@ -1,0 +1,3 @@
+from speedstats.cli import main
+
+main(prog_name="speedstats")

@@ -1,0 +1,20 @@
+"""The command line. A command imports what it needs when it runs, so that `--help` answers at once."""
+
+import click
+
+from speedstats.cli.doctor import doctor
+from speedstats.cli.run import run
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="speedstats")
+def main() -> None:
+    """Is this faster or slower than that, by how much, and does it still compute the same thing?
+
+    Exit status: 0 nothing failed; 1 a gate failed or numerics differ; 2 bad usage or config; 3 a run broke or
+    nothing was timed.
+    """
+
+
+main.add_command(run)
+main.add_command(doctor)

@@ -1,0 +1,37 @@
+"""`speedstats run`"""
+
+from pathlib import Path
+
+import click
+
+from speedstats.cli import options
+
+
+@click.command()
+@click.argument("suite_name", metavar="[SUITE]", default="quick")
+@options.overrides
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for result.json.  [default: a new one under speedstats-results/]",
+)
+@click.option("--strict", is_flag=True, help="Exit 1 when a comparison stays undecided.")
+@click.option("--resume", is_flag=True, help="Continue the run in --out, or the latest one, keeping what it finished.")
+def run(suite_name: str, overrides: tuple[str, ...], out: Path | None, strict: bool, resume: bool) -> None:
+    """Time a suite's candidates against its baseline and print Speed stats.
+
+    SUITE is a YAML file or the name of a shipped suite: quick (the default), resnet50 or ops.
+    """
+    from speedstats.suite.load import load_suite
+
+    suite = load_suite(suite_name, overrides)
+
+    from speedstats.measure.run import run_suite
+    from speedstats.verdict.status import exit_status
+
+    result = run_suite(suite, out, resume=resume)
+
+    from speedstats_reports.terminal import render_terminal
+
+    click.echo(render_terminal(result))
+    raise SystemExit(exit_status(result, strict=strict))

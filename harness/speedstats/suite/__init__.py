@@ -1,0 +1,1 @@
+"""YAML files and `-o` overrides in; validated, planned comparisons out."""

@@ -1,0 +1,58 @@
+"""From a suite to its cases, and from a case to each contender's job and each candidate's limits."""
+
+from itertools import product
+
+from speedstats.suite.schema import CaseLimits, Contender, Limits, Suite
+from speedstats_models.contract.job import Device, Job
+from speedstats_reports.result import Case
+
+DEFAULT_BATCH_SIZE = 8
+
+
+def plan_cases(suite: Suite) -> list[Case]:
+    matrix = suite.matrix
+    trains = any(contender.model for contender in suite.contenders)
+    batch_sizes: list[int | None] = (
+        [*matrix.batch_size] if matrix.batch_size else [DEFAULT_BATCH_SIZE if trains else None]
+    )
+    arguments = [dict(zip(matrix.args, values, strict=True)) for values in product(*matrix.args.values())]
+    return [
+        Case(batch_size=batch_size, world_size=world_size, precision=precision, args=args)
+        for precision, world_size, batch_size, args in product(
+            matrix.precision or ["fp32"], matrix.world_size, batch_sizes, arguments
+        )
+    ]
+
+
+def plan_job(suite: Suite, contender: Contender, case: Case, device: Device) -> Job:
+    return Job(
+        workload=contender.workload(case.args),
+        framework=contender.framework,
+        mode=contender.mode,
+        ops=contender.ops,
+        batch_size=case.batch_size,
+        precision=contender.precision or case.precision,
+        device=device,
+        tf32=suite.settings.tf32,
+        cudnn_benchmark=suite.settings.cudnn_benchmark,
+        seed=suite.settings.seed,
+    )
+
+
+def plan_limits(suite: Suite, candidate: Contender, case: Case) -> Limits:
+    """The suite's gate, changed by each of its `cases` that matches. The last one wins."""
+    keys = set(Limits.model_fields)
+    limits = suite.gate.model_dump(include=keys)
+    for special in suite.gate.cases:
+        if _matches(special, candidate, case):
+            limits |= special.model_dump(include=keys, exclude_unset=True)
+    return Limits(**limits)
+
+
+def _matches(special: CaseLimits, candidate: Contender, case: Case) -> bool:
+    selectors = [
+        (candidate.name, special.candidate),
+        *((getattr(case, key), getattr(special, key)) for key in ("batch_size", "world_size", "precision")),
+        *((case.args[key], values) for key, values in special.args.items()),
+    ]
+    return all(values is None or value in values for value, values in selectors)

@@ -1,0 +1,119 @@
+"""The keys of a suite. docs/suites.md describes each."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from speedstats.suite.typed import Section
+from speedstats.suite.values import Count, Duration, Environment, FactoryName, Interpreter, ModelName, Positive
+from speedstats_models.contract.job import Framework, Mode, ModelWorkload, Ops, Precision, StepWorkload
+from speedstats_models.contract.optimization import Optimizer, Schedule
+
+DeviceChoice = Literal["auto", "cuda", "cpu"]
+
+
+class ModelKeys(Section):
+    """What is trained. Training configs use these keys too."""
+
+    model: ModelName | None = None
+    input_shape: tuple[Count, ...] = Field((3, 224, 224), min_length=1)
+    num_classes: Count | None = None
+    optimizer: Optimizer = Optimizer()
+    schedule: Schedule = Schedule()
+    channels_last: bool = False
+    compile_mode: Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] | None = None
+
+    @model_validator(mode="after")
+    def _classes_can_be_set(self) -> "ModelKeys":
+        if self.num_classes and self.model and ".py:" in self.model:
+            raise ValueError("a factory takes no `num_classes`: labels follow the width of its output")
+        return self
+
+    def model_workload(self) -> ModelWorkload:
+        return ModelWorkload(**{key: getattr(self, key) for key in ModelKeys.model_fields})
+
+
+class Workload(ModelKeys):
+    step: FactoryName | None = None
+    args: dict[str, Any] = Field(default_factory=dict)
+    precision: Precision | None = None
+
+
+class Contender(Workload):
+    """One way to run the workload. Once loaded, it holds the suite's workload with its own keys laid over it."""
+
+    name: str = Field(min_length=1, max_length=200)
+    framework: Framework = "torch"
+    mode: Mode = "eager"
+    ops: Ops = "stock"
+    env: Environment = Field(default_factory=dict)
+    python: Interpreter | None = None
+
+    def workload(self, case_args: dict[str, Any]) -> ModelWorkload | StepWorkload:
+        return StepWorkload(self.step, self.args | case_args) if self.step else self.model_workload()
+
+
+class Matrix(Section):
+    batch_size: list[Count] | None = Field(None, min_length=1)
+    world_size: list[Count] = Field([1], min_length=1)
+    precision: list[Precision] | None = Field(None, min_length=1)
+    args: dict[str, list[Any]] = Field(default_factory=dict)
+
+    @field_validator("*")
+    @classmethod
+    def _each_value_once(cls, axes: list[Any] | dict[str, list[Any]]) -> Any:
+        for values in axes.values() if isinstance(axes, dict) else [axes]:
+            if not values or len(set(map(repr, values))) < len(values):
+                raise ValueError("list at least one value, and each value once")
+        return axes
+
+
+class Limits(Section):
+    min_relative_speed: Positive = 0.98
+    max_ms: Positive | None = None
+    max_peak_memory_mb: Positive | None = None
+    max_compile_time: Duration | None = None
+
+
+class CaseLimits(Limits):
+    """Limits for the comparisons that match every one of the selectors given."""
+
+    batch_size: list[Count] | None = None
+    world_size: list[Count] | None = None
+    precision: list[Precision] | None = None
+    candidate: list[str] | None = None
+    args: dict[str, list[Any]] = Field(default_factory=dict)
+
+
+class Gate(Limits):
+    cases: list[CaseLimits] = Field(default_factory=list)
+
+
+class Settings(Section):
+    """The same for every contender."""
+
+    threads: Count | None = Field(None, le=4096)
+    allocator: Literal["keep", "system"] = "keep"
+    tf32: bool = True
+    cudnn_benchmark: bool = True
+    seed: int = Field(0, ge=0, lt=2**32)
+
+
+class Suite(Section):
+    workload: Workload | None = Field(None, exclude=True)  # laid under each contender on loading
+    matrix: Matrix = Matrix()
+    baseline: Contender
+    candidates: list[Contender] = Field(min_length=1)
+    gate: Gate = Gate()
+    numerics: Literal["check", "skip"] = "check"
+    budget: Duration | None = None
+    min_steps: Count = 1
+    step_timeout: Duration = 600.0
+    start_timeout: Duration = 3600.0
+    device: DeviceChoice = "auto"
+    settings: Settings = Settings()
+    preload: list[str] = Field(default_factory=list)
+
+    @property
+    def contenders(self) -> list[Contender]:
+        return [self.baseline, *self.candidates]

@@ -1,0 +1,76 @@
+"""The kinds of value that configs hold, beyond plain numbers and texts."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from speedstats.suite.typed import Located, nearest
+from speedstats_models.contract.job import MODEL_LIBRARIES, NETS
+
+_SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_LONGEST = 30 * 24 * 3600
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"([0-9.e+-]+) *([a-z]*)", value.strip().lower())
+    if not match or match[2] not in _SECONDS:
+        raise ValueError(f"`{value}` is not a duration; write it as 500ms, 60s, 10m or 1h")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def _existing(text: str, folder: Path) -> str:
+    path = folder / os.path.expanduser(text)  # noqa: PTH111 (pathlib's raises for an unknown user)
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    return str(path)
+
+
+def _factory(text: str, folder: Path) -> str:
+    file, _, name = text.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise ValueError(f"expected path/to/file.py:factory, not `{text}`")
+    return f"{Path(_existing(file, folder)).resolve()}:{name}"
+
+
+def _model(text: str, folder: Path) -> str:
+    library, colon, name = text.partition(":")
+    if colon and name and library.lower() in MODEL_LIBRARIES:
+        return f"{library.lower()}:{name}"
+    if ".py" in text:
+        return _factory(text, folder)
+    spellings = {net.replace("_", ""): net for net in NETS}
+    if net := spellings.get(text.lower().replace("_", "")):
+        return net
+    forms = (*NETS, *(f"{library}:NAME" for library in MODEL_LIBRARIES), "path/to/file.py:factory")
+    raise ValueError(f"unknown model `{text}`; {nearest(text, forms)}")
+
+
+def _interpreter(text: str, folder: Path) -> str:
+    # Links stay unresolved: a virtual environment's python is a link to the one that it was made from.
+    found = shutil.which(_existing(text, folder) if os.sep in text else text)
+    if not found:
+        raise ValueError(f"`{text}` is not a program that can be run")
+    return found
+
+
+def _environment(variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"{name!r} cannot be set as an environment variable")
+    return variables
+
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Duration = Annotated[float, Field(gt=0, le=_LONGEST), BeforeValidator(_seconds)]  # in seconds
+ExistingPath = Annotated[str, Located(_existing)]
+FactoryName = Annotated[str, Located(_factory)]
+ModelName = Annotated[str, Located(_model)]
+Interpreter = Annotated[str, Located(_interpreter)]
+Environment = Annotated[dict[str, str], AfterValidator(_environment)]

@@ -1,0 +1,59 @@
+"""A job: everything a worker needs to build one contender's step for one case."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from speedstats_models.contract.optimization import Optimizer, Schedule
+
+Framework = Literal["torch", "oneflow"]
+Mode = Literal["eager", "graph", "to_static"]
+Ops = Literal["stock", "fused"]
+Precision = Literal["fp32", "amp", "fp16", "bf16"]
+Device = Literal["cpu", "cuda"]
+
+NETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "mobilenet_v1", "mobilenet_v2")
+MODEL_LIBRARIES = ("torchvision", "timm")
+
+
+@dataclass(frozen=True)
+class ModelWorkload:
+    model: str  # one of NETS, `library:name`, or `/absolute/file.py:factory`
+    input_shape: tuple[int, ...] = (3, 224, 224)
+    num_classes: int | None = None
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    schedule: Schedule = field(default_factory=Schedule)
+    channels_last: bool = False
+    compile_mode: str | None = None
+
+
+@dataclass(frozen=True)
+class StepWorkload:
+    step: str  # `/absolute/file.py:factory`
+    args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    workload: ModelWorkload | StepWorkload
+    framework: Framework = "torch"
+    mode: Mode = "eager"
+    ops: Ops = "stock"
+    batch_size: int | None = None
+    precision: Precision = "fp32"
+    device: Device = "cpu"
+    tf32: bool = True
+    cudnn_benchmark: bool = True
+    seed: int = 0
+
+    @property
+    def model(self) -> ModelWorkload:
+        """The workload of a job that is known to train a model."""
+        assert isinstance(self.workload, ModelWorkload)
+        return self.workload
+
+
+def model_source(job: Job) -> str:
+    """Whose code the model is. Stock torch gets torchvision's, so the baseline is code that we did not write."""
+    name = job.model.model
+    in_torchvision = name in NETS and name != "mobilenet_v1"
+    return f"torchvision:{name}" if in_torchvision and (job.framework, job.ops) == ("torch", "stock") else name

@@ -1,0 +1,51 @@
+"""What a worker answers, and the files it shares with the other workers of a case."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+# In a case's folder. All are NumPy archives, so that any framework can read them.
+WEIGHTS_FILE = "weights.npz"
+BATCHES_FILE = "batches.npz"
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How to drive the optimizer and schedule alone: for how many steps, with the schedule shortened how much."""
+
+    steps: int
+    schedule_scale: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one training step from the shared weights did, and what the optimizer did on prescribed gradients."""
+
+    loss: float
+    updates_file: str  # each floating-point tensor of the state, after minus before
+    probe_file: str  # each probe tensor's value at every step
+    random_layers: list[str]  # switched off for the step, since no two back ends draw the same numbers
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The same step in float64, with how far the plain framework lands from it at the case's precision."""
+
+    exact: Outcome
+    parameters: list[str]
+    weight_norms: dict[str, float]
+    plain_errors: dict[str, float]
+    plain_loss: float
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A worker's account of the steps that it has run."""
+
+    device: str
+    peak_memory_mb: float
+    kernels: list[str]
+    device_name: str | None = None
+    source: str | None = None  # where the model's code came from
+    proof: str | None = None  # evidence that the mode took effect
+    settings: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)

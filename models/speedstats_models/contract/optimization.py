@@ -1,0 +1,108 @@
+"""An optimizer and a learning-rate schedule, described apart from any framework.
+
+The harness validates configs against these classes, so their field metadata holds the allowed ranges.
+"""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
+
+# The settings that each schedule needs. They carry torch's names.
+_SCHEDULE_NEEDS = {
+    "constant": (),
+    "step": ("step_size",),
+    "multistep": ("milestones",),
+    "exponential": ("gamma",),
+    "cosine": ("t_max",),
+    "warm_restarts": ("t_0",),
+    "polynomial": ("total_iters",),
+}
+_SCHEDULE_MAY_HAVE = {
+    "step": ("gamma",),
+    "multistep": ("gamma",),
+    "cosine": ("eta_min",),
+    "warm_restarts": ("t_mult", "eta_min"),
+    "polynomial": ("power",),
+}
+_LENGTHS = ("step_size", "t_max", "t_0", "total_iters", "warmup")
+
+
+def _ranged(default: Any, **limits: float) -> Any:
+    return field(default=default, metadata=limits)
+
+
+def _refuse_others(spec: Any, allowed: tuple[str, ...]) -> None:
+    for item in fields(spec):
+        if item.name not in ("name", *allowed) and getattr(spec, item.name) != item.default:
+            raise ValueError(f"{spec.name} has no setting `{item.name}`; remove it, or set it to null")
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    name: Literal["sgd", "adam"] = "sgd"
+    lr: float = _ranged(0.01, ge=0)
+    weight_decay: float = _ranged(0.0, ge=0)
+    decoupled_weight_decay: bool = False
+    fused: bool = False  # the framework's own fused optimizer, for `ops: stock`
+    momentum: float = _ranged(0.0, ge=0, lt=1)
+    dampening: float = _ranged(0.0, ge=0, le=1)
+    nesterov: bool = False
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = _ranged(1e-8, gt=0)
+
+    def __post_init__(self) -> None:
+        _refuse_others(self, (*self.arguments(), "decoupled_weight_decay", "fused"))
+        if self.nesterov and (not self.momentum or self.dampening):
+            raise ValueError("nesterov needs a momentum above 0 and no dampening")
+        if not all(0 <= beta < 1 for beta in self.betas):
+            raise ValueError("betas must lie from 0 up to, but not including, 1")
+
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments that every framework's optimizer of this name takes."""
+        own = ("momentum", "dampening", "nesterov") if self.name == "sgd" else ("betas", "eps")
+        return {key: getattr(self, key) for key in ("lr", "weight_decay", *own)}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Lengths count scheduler steps. The named schedule starts when the linear warm-up has ended."""
+
+    name: Literal["constant", "step", "multistep", "exponential", "cosine", "warm_restarts", "polynomial"] = "constant"
+    step_size: int | None = _ranged(None, ge=1)
+    milestones: tuple[int, ...] | None = _ranged(None, min_length=1)
+    gamma: float | None = _ranged(None, gt=0)
+    t_max: int | None = _ranged(None, ge=1)
+    t_0: int | None = _ranged(None, ge=1)
+    t_mult: int | None = _ranged(None, ge=1)
+    eta_min: float | None = _ranged(None, ge=0)
+    total_iters: int | None = _ranged(None, ge=1)
+    power: float | None = _ranged(None, gt=0)
+    warmup: int = _ranged(0, ge=0)
+
+    def __post_init__(self) -> None:
+        for key in _SCHEDULE_NEEDS[self.name]:
+            if getattr(self, key) is None:
+                raise ValueError(f"a {self.name} schedule needs `{key}`")
+        _refuse_others(self, (*self.arguments(), "warmup"))
+        if self.milestones and min(self.milestones) < 1:
+            raise ValueError("milestones must be 1 or more")
+
+    def arguments(self) -> dict[str, Any]:
+        """The settings given for the named schedule."""
+        keys = _SCHEDULE_NEEDS[self.name] + _SCHEDULE_MAY_HAVE.get(self.name, ())
+        return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+
+    def horizon(self) -> int:
+        """The number of steps after which the schedule has shown all its behaviour."""
+        periods = (self.step_size, self.t_max, self.t_0, self.total_iters, *(self.milestones or ()))
+        return self.warmup + max(period or 0 for period in periods)
+
+    def scaled(self, factor: float) -> "Schedule":
+        """The same schedule with every length multiplied by `factor`."""
+
+        def scale(length: int) -> int:
+            return max(1, round(length * factor))
+
+        changes: dict[str, Any] = {key: scale(getattr(self, key)) for key in _LENGTHS if getattr(self, key)}
+        if self.milestones:
+            changes["milestones"] = tuple(map(scale, self.milestones))
+        return replace(self, **changes)

@@ -1,0 +1,33 @@
+"""One adapter for each training framework. A framework is imported only when a job names it."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol
+
+from speedstats_models.contract.job import Job
+from speedstats_models.contract.messages import Facts, Outcome, Probe
+
+_ADAPTERS = {"torch": "speedstats_models.frameworks.pytorch.timed"}
+
+
+class Timed(Protocol):
+    """A step, ready to be timed."""
+
+    def step(self) -> object: ...
+
+    def synchronize(self) -> None:
+        """Return once the device has finished every step so far."""
+
+    def facts(self) -> Facts:
+        """Account for the steps so far, or raise if they were not what the job asked for."""
+
+
+class TimedTraining(Timed, Protocol):
+    def outcome(self, probe: Probe, folder: Path) -> Outcome:
+        """What the first step did. Call it after that step and before any other."""
+
+
+def open_training(job: Job, shared: Path, *, checked: bool) -> TimedTraining:
+    """Build the job's training step on the weights and batches in `shared`; with `checked`, free of randomness."""
+    training: TimedTraining = import_module(_ADAPTERS[job.framework]).Training(job, shared, checked=checked)
+    return training

@@ -1,0 +1,49 @@
+"""Settings that are the same for every contender, and the device that they run on."""
+
+import os
+from typing import Any
+
+import torch
+
+from speedstats_models.contract.cache import cache_dir
+from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.contract.job import Job
+
+
+def open_device(job: Job) -> torch.device:
+    """Apply the job's settings to this process, and prove that its device can be used."""
+    # torch's own default lies in the temporary folder, which does not last.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_dir() / "inductor")
+    torch.manual_seed(job.seed)
+    torch.backends.cuda.matmul.allow_tf32 = job.tf32 and job.device == "cuda"
+    torch.backends.cudnn.allow_tf32 = job.tf32
+    torch.backends.cudnn.benchmark = job.cudnn_benchmark
+    if job.device == "cuda":
+        try:
+            torch.zeros(1, device="cuda").item()
+        except (AssertionError, RuntimeError) as error:  # a build without CUDA raises the first
+            raise WorkloadError(
+                f"this machine has a GPU, but torch {torch.__version__} cannot use it ({error}). "
+                "Install a torch build that fits the driver, or set `device: cpu`"
+            ) from error
+    return torch.device(job.device)
+
+
+def settings() -> dict[str, Any]:
+    """The settings as they stand now, whoever set them."""
+    return {
+        "torch": str(torch.__version__),
+        "threads": torch.get_num_threads(),
+        "tf32_matmul": torch.backends.cuda.matmul.fp32_precision == "tf32",
+        "tf32_cudnn": torch.backends.cudnn.conv.fp32_precision == "tf32",
+        "cudnn_benchmark": torch.backends.cudnn.benchmark,
+        "cudnn": torch.backends.cudnn.version() if torch.cuda.is_initialized() else None,
+    }
+
+
+def gpu_facts() -> dict[str, Any]:
+    return {
+        "device": "cuda",
+        "device_name": torch.cuda.get_device_name(),
+        "peak_memory_mb": torch.cuda.max_memory_allocated() / 2**20,
+    }

@@ -1,0 +1,56 @@
+"""Puts a model, an optimizer and a schedule together as a job's ops and mode ask."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from speedstats_models import modes
+from speedstats_models.contract.errors import UnsupportedError
+from speedstats_models.contract.job import Job
+from speedstats_models.frameworks.pytorch.optimization import build_optimizer, build_scheduler
+
+# Low enough that the first steps do not overflow: a skipped update would be timed as a whole step.
+LOSS_SCALE = 128.0
+
+
+@dataclass(frozen=True)
+class Stepper:
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    scheduler: torch.optim.lr_scheduler.LRScheduler | None
+    step: Any
+
+
+def place_model(job: Job, model: nn.Module) -> nn.Module:
+    """Move the model to the job's device, in its layout and with its ops."""
+    model = model.to(job.device)
+    if job.model.channels_last:
+        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if job.ops == "fused":
+        from speedstats_models.fusion import fuse
+
+        model = fuse(model)
+    return model
+
+
+def place_inputs(job: Job, inputs: Tensor) -> Tensor:
+    channels_last = job.model.channels_last and inputs.dim() == 4
+    layout = torch.channels_last if channels_last else torch.preserve_format
+    return inputs.to(job.device, memory_format=layout, non_blocking=True)
+
+
+def build_stepper(job: Job, model: nn.Module, loss_fn: Callable[[Tensor, Tensor], Tensor]) -> Stepper:
+    """The training step of a model that `place_model` has returned."""
+    spec = job.model.optimizer
+    if (spec.name, job.ops) == ("sgd", "stock") and spec.decoupled_weight_decay and (job.mode == "graph" or spec.fused):
+        raise UnsupportedError("torch has no fused or graph SGD with decoupled weight decay; use `ops: fused`")
+    optimizer = build_optimizer(spec, job.ops, model.parameters())
+    scheduler = build_scheduler(job.model.schedule, optimizer)
+    options: dict[str, Any] = {"precision": job.precision, "loss_scale": LOSS_SCALE}
+    if job.mode == "to_static" and job.model.compile_mode:
+        options["compile_mode"] = job.model.compile_mode
+    kind = {"eager": modes.EagerStep, "to_static": modes.StaticStep, "graph": modes.GraphStep}[job.mode]
+    return Stepper(model, optimizer, scheduler, kind(model, loss_fn, optimizer, scheduler, **options))

@@ -1,0 +1,1 @@
+"""The processes that time steps for the harness."""

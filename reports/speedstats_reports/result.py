@@ -1,0 +1,111 @@
+"""The schema of `result.json`. Every report is rebuilt from it alone; docs/results.md describes it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+Verdict = Literal["pass", "fail", "inconclusive", "mismatch", "error", "unsupported"]
+RESULT_FILE = "result.json"
+
+
+class Case(BaseModel):
+    batch_size: int | None = None
+    world_size: int = 1
+    precision: Literal["fp32", "amp", "fp16", "bf16"] = "fp32"
+    args: dict[str, Any] = Field(default_factory=dict)
+
+
+class Turn(BaseModel):
+    """One side's go. Each sample is the time of `repeat` steps; `repeat` is 1 unless a step takes under 1 ms."""
+
+    start_s: float  # since the run began
+    repeat: int
+    ms: list[float]
+
+
+class Side(BaseModel):
+    """What was measured on one side of a comparison."""
+
+    device: str
+    device_name: str | None = None
+    precision: str
+    source: str | None = None
+    proof: str | None = None
+    kernels: list[str]
+    settings: dict[str, Any]
+    first_step_s: float  # in the case's first worker, with whatever it had to compile
+    cached_first_step_s: float  # the median over the replicates
+    peak_memory_mb: float
+    warmup_steps: int
+    steps: int
+    total_ms: float
+    replicates: list[list[Turn]]
+
+
+class Gate(BaseModel):
+    min_relative_speed: float
+    max_ms: float | None = None
+    max_peak_memory_mb: float | None = None
+    max_compile_time: float | None = None
+
+
+class Comparison(BaseModel):
+    case: Case
+    workload: str  # the model's or the step's short name
+    input_shape: list[int] | None = None  # without the batch
+    baseline: str
+    baseline_workload: str
+    baseline_input_shape: list[int] | None = None
+    candidate: str
+    framework: str
+    mode: str
+    ops: str
+    verdict: Verdict
+    reason: str | None = None
+    baseline_ms: float | None = None
+    candidate_ms: float | None = None
+    relative_speed: float | None = None
+    interval: tuple[float, float] | None = None
+    gate: Gate
+    settle_budget_s: float | None = None  # for an inconclusive one: the budget that would likely decide it
+    numerics: Literal["agree", "differ", "skipped", "unchecked"] = "unchecked"
+    notes: list[str] = Field(default_factory=list)
+    baseline_side: Side | None = None
+    candidate_side: Side | None = None
+
+
+class Environment(BaseModel):
+    device: str
+    cpu_name: str
+    gpu_name: str | None = None
+    gpu_driver: str | None = None
+    cores: int
+    memory_mb: int
+    system: str
+    python: str
+    packages: dict[str, str]
+    variables: dict[str, str]  # those that the harness sets for every worker
+
+
+class Result(BaseModel):
+    format: Literal[1] = 1
+    started: str  # ISO 8601, UTC
+    command: list[str] = Field(default_factory=list)
+    environment: Environment
+    suite: dict[str, Any]
+    sources: dict[str, str] = Field(default_factory=dict)  # SHA-256 of each file that the suite names
+    confidence: float  # that every interval of the run holds its true value
+    planned: int  # a run that was cut short has fewer comparisons
+    comparisons: list[Comparison] = Field(default_factory=list)
+
+
+def read_result(file: Path) -> Result:
+    return Result.model_validate_json(file.read_text(encoding="utf-8-sig"))
+
+
+def write_result(result: Result, file: Path) -> None:
+    """Replace the file in one move, so that a kill leaves the old result or the new one."""
+    partial = file.with_suffix(".partial")
+    partial.write_text(result.model_dump_json(), encoding="utf-8")
+    partial.replace(file)
