@@ -1,0 +1,1 @@
+"""The CPU kernels. Importing a module of this package imports Numba."""

@@ -1,0 +1,135 @@
+"""What the fused optimizers share: state on the device, loss scaling, and handing tensors to the kernel."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, TypeAlias
+
+import torch
+from torch import Tensor
+
+from speedstats_models.ops import backends, optimizer_launch
+from speedstats_models.ops.blocks import like
+
+Group: TypeAlias = dict[str, Any]
+Hyperparameter: TypeAlias = float | Tensor
+
+_STATE_COLUMNS = 3
+
+
+def check_range(name: str, value: Hyperparameter, below: float = float("inf")) -> None:
+    if isinstance(value, Tensor) and value.numel() != 1:
+        raise ValueError(f"{name} must be a number or a tensor of one element, not of shape {tuple(value.shape)}")
+    if not 0 <= value < below:
+        raise ValueError(f"{name} must be at least 0 and below {below}, not {value}")
+
+
+def _on_device(value: Tensor | None, device: torch.device) -> Tensor | None:
+    if value is None or (value.device == device and value.dtype == torch.float32):
+        return value
+    return value.to(device, torch.float32, non_blocking=device.type == "cuda")
+
+
+class FusedOptimizer(torch.optim.Optimizer, ABC):
+    """Every parameter with state also has `step`, a float32 count on its device, so `step()` never reads a tensor."""
+
+    _rule: ClassVar[str]
+    # GradScaler then sets `grad_scale` and `found_inf` on the optimizer in place of waiting for the device.
+    _step_supports_amp_scaling = True
+
+    @abstractmethod
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        """The state tensors that are shaped like the parameter, in the kernel's order."""
+
+    @abstractmethod
+    def _hyperparameters(self, group: Group) -> tuple[Hyperparameter, ...]:
+        """In the order of `optimizer_spec.HYPERPARAMETERS`."""
+
+    def add_param_group(self, param_group: Group) -> None:
+        if param_group.get("differentiable", self.defaults["differentiable"]):
+            raise ValueError(f"{type(self).__name__} cannot be differentiated through: use torch's optimizer")
+        super().add_param_group(param_group)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also the end of `load_state_dict`: brings what torch's optimizers saved into the form the kernels read."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            for key, value in self.defaults.items():
+                group.setdefault(key, False if key == "decoupled_weight_decay" else value)
+            for param in group["params"]:
+                saved = {key: value for key, value in self.state.pop(param, {}).items() if value is not None}
+                for name in saved.keys() - {"step"}:
+                    if saved[name].shape != param.shape:
+                        shapes = f"{tuple(saved[name].shape)}, but its parameter is {tuple(param.shape)}"
+                        raise ValueError(f"the saved {name} is {shapes}")
+                    saved[name] = like(saved[name], param)
+                if saved:
+                    saved["step"] = torch.tensor(float(saved.get("step", 1)), dtype=torch.float32, device=param.device)
+                    self.state[param] = saved
+
+    def init_state(self) -> None:
+        """Create the state of every trainable parameter without taking a step, as capturing or tracing one needs."""
+        for group in self.param_groups:
+            self._states((param for param in group["params"] if param.requires_grad), self._state_names(group))
+
+    def _states(self, params: Iterable[Tensor], names: tuple[str, ...]) -> list[dict[str, Tensor]]:
+        states = []
+        for param in params if names else ():
+            state = self.state[param]
+            if names[-1] not in state:
+                if param.is_cuda and torch.cuda.is_current_stream_capturing():
+                    raise RuntimeError("call init_state() before capturing step(): each replay would clear the state")
+                state.setdefault("step", param.new_zeros((), dtype=torch.float32))
+                state.update({name: torch.zeros_like(param) for name in names if name not in state})
+            states.append(state)
+        return states
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        with torch.no_grad():
+            for group in self.param_groups:
+                alike = defaultdict(list)
+                for param in group["params"]:
+                    if param.grad is not None:
+                        alike[param.device, param.dtype].append(param)
+                for params in alike.values():
+                    self._update(group, params)
+        return loss
+
+    def _update(self, group: Group, params: list[Tensor]) -> None:
+        backends.check_dtype("a parameter", params[0])
+        device, names = params[0].device, self._state_names(group)
+        states = self._states(params, names)
+        columns: list[list[Any]] = [[param.grad for param in params]]
+        columns += [[state[name] for state in states] for name in names]
+        for name, column in zip(("gradient", *names), columns, strict=True):
+            _check_column(name, column, params)
+        columns += [[] for _ in range(_STATE_COLUMNS - len(names))]
+        hyperparameters = self._hyperparameters(group)
+        optimizer_launch.step(
+            self._rule,
+            params,
+            *columns,
+            [state["step"] for state in states],
+            [0.0 if isinstance(value, Tensor) else float(value) for value in hyperparameters],
+            [_on_device(value, device) if isinstance(value, Tensor) else None for value in hyperparameters],
+            _on_device(getattr(self, "grad_scale", None), device),
+            _on_device(getattr(self, "found_inf", None), device),
+            group.get("nesterov", False),
+            group["maximize"],
+            group["decoupled_weight_decay"],
+        )
+
+
+def _check_column(name: str, tensors: list[Tensor], params: list[Tensor]) -> None:
+    """The kernels take addresses on trust, and state goes stale when a model is moved or cast after a step."""
+    device, dtype = params[0].device, params[0].dtype
+    for tensor, param in zip(tensors, params, strict=True):
+        if tensor.layout != torch.strided:
+            raise TypeError(f"a {name} is sparse; the fused optimizers take dense tensors only")
+        if tensor.dtype != dtype or tensor.device != device or tensor.shape != param.shape:
+            found, wanted = (f"{t.dtype} {tuple(t.shape)} on {t.device}" for t in (tensor, param))
+            raise ValueError(f"a {name} is {found}, but its parameter is {wanted}")
