@@ -1,0 +1,104 @@
+"""`graph`: the whole step is built once, then replayed."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from torch import Tensor, nn
+
+from speedstats_models.contract.errors import UnsupportedError
+from speedstats_models.modes import host_state
+from speedstats_models.modes.cpu_graph import CpuGraph
+from speedstats_models.modes.cuda_graph import CudaGraph
+from speedstats_models.modes.schedule import Hyperparameters
+from speedstats_models.modes.step import Outcome, Step
+from speedstats_models.modes.updates import for_graph
+
+KEPT_GRAPHS = 8
+
+
+class GraphStep(Step):
+    """A step that is one CUDA graph on a GPU, and one traced graph on a CPU.
+
+    A graph holds for one input shape and one setting of the model (`train()` or `eval()`, frozen weights, dropout
+    rates); each new one gets a graph of its own. Building does not train the model. Gradients live inside the graph,
+    so `.grad` is None between steps.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Takes `Step`'s arguments."""
+        super().__init__(*args, **kwargs)
+        if self.device.type not in ("cpu", "cuda"):
+            raise UnsupportedError(f"graph mode needs a CPU or a CUDA device, not {self.device.type}")
+        self._update = for_graph(self.optimizer)
+        self._hyperparameters = Hyperparameters(self.optimizer, self.device)
+        self._graphs: dict[Hashable, Callable[[Tensor, Tensor], Outcome]] = {}  # the least recently used first
+        self._addresses: list[tuple[int, int]] = []
+        self._built = 0
+        self._description = ""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._graphs.clear()  # they hold the scaler's growth settings
+
+    def _evidence(self) -> str:
+        return f"{self._steps} steps replayed {self._description} ({self._built} built)"
+
+    def _run(self, inputs: Tensor, labels: Tensor) -> Outcome:
+        modules = host_state.walk([self.model, self.loss_fn])
+        tensors = self._tensors(modules)
+        if _addresses(tensors) != self._addresses:  # as after an optimizer's `load_state_dict`
+            self._graphs.clear()
+        key = (
+            *((batch.shape, batch.stride(), batch.dtype, batch.device) for batch in (inputs, labels)),
+            tuple([weight.requires_grad for group in self.optimizer.param_groups for weight in group["params"]]),
+            host_state.settings(modules),
+            self._hyperparameters.frozen(),
+        )
+        graph = self._graphs.pop(key, None) or self._build(modules, inputs, labels)
+        self._graphs[key] = graph
+        if len(self._graphs) > KEPT_GRAPHS:
+            del self._graphs[next(iter(self._graphs))]
+        self._hyperparameters.refresh()
+        return graph(inputs, labels)
+
+    def _tensors(self, modules: list[nn.Module]) -> list[Tensor]:
+        """Every tensor that outlives a step."""
+        found = host_state.tensors(modules)
+        found += [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        found += [item for state in self.optimizer.state.values() for item in state.values() if type(item) is Tensor]
+        return found + [item for item in vars(self._scaler).values() if type(item) is Tensor]
+
+    def _build(self, modules: list[nn.Module], inputs: Tensor, labels: Tensor) -> CpuGraph | CudaGraph:
+        self._update.init_state()
+        self._scaler.scale(inputs.new_zeros(()))  # creates the scaler's tensors
+        tensors = self._tensors(modules)
+        if _addresses(tensors) != self._addresses:
+            self._graphs.clear()
+            self._addresses = _addresses(tensors)
+
+        def train(inputs: Tensor, labels: Tensor) -> Outcome:
+            try:
+                _drop_gradients(tensors)
+                return self._train(inputs, labels, self._update)
+            finally:
+                _drop_gradients(tensors)
+
+        graph: CpuGraph | CudaGraph
+        with self._hyperparameters.on_device(), host_state.unchanged(modules):
+            if self.device.type == "cuda":
+                sibling = next((other for other in self._graphs.values() if isinstance(other, CudaGraph)), None)
+                graph = CudaGraph(train, inputs, labels, tensors, sibling)
+            else:
+                graph = CpuGraph(train, inputs, labels)
+        self._built += 1
+        self._description = graph.description
+        return graph
+
+
+def _addresses(tensors: list[Tensor]) -> list[tuple[int, int]]:
+    return [(id(tensor), tensor.data_ptr()) for tensor in tensors]
+
+
+def _drop_gradients(tensors: list[Tensor]) -> None:
+    for tensor in tensors:
+        tensor.grad = None
