@@ -56,3 +56,10 @@ def _matches(special: CaseLimits, candidate: Contender, case: Case) -> bool:
         *((case.args[key], values) for key, values in special.args.items()),
     ]
     return all(values is None or value in values for value, values in selectors)
+
+
+def count_intervals(suite: Suite, cases: list[Case]) -> int:
+    """One for each comparison's relative speed, and one more where its milliseconds have a limit."""
+    return sum(
+        2 if plan_limits(suite, candidate, case).max_ms else 1 for case in cases for candidate in suite.candidates
+    )

@@ -18,12 +18,12 @@ class Probe:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one training step from the shared weights did, and what the optimizer did on prescribed gradients."""
+    """What one training step from the shared weights did."""
 
     loss: float
     updates_file: str  # each floating-point tensor of the state, after minus before
-    probe_file: str  # each probe tensor's value at every step
-    random_layers: list[str]  # switched off for the step, since no two back ends draw the same numbers
+    # The drop rate, where it has one, of each layer that draws random numbers. Those are switched off for the step.
+    random_layers: list[float | None]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Reference:
     """The same step in float64, with how far the plain framework lands from it at the case's precision."""
 
     exact: Outcome
+    probe_file: str  # each probe tensor's value at every step
     parameters: list[str]
     weight_norms: dict[str, float]
     plain_errors: dict[str, float]

@@ -23,8 +23,11 @@ class Timed(Protocol):
 
 
 class TimedTraining(Timed, Protocol):
-    def outcome(self, probe: Probe, folder: Path) -> Outcome:
+    def outcome(self, folder: Path) -> Outcome:
         """What the first step did. Call it after that step and before any other."""
+
+    def probe(self, probe: Probe, file: Path) -> None:
+        """Drive the same optimizer and schedule with prescribed gradients, and save the weights of every step."""
 
 
 def open_training(job: Job, shared: Path, *, checked: bool) -> TimedTraining:

@@ -1,0 +1,68 @@
+"""What every part of a run works with. A simulation swaps the pool and the clock, and runs the same code."""
+
+from random import Random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from speedstats.measure.entrant import Entrant
+from speedstats.measure.pool import Pool
+from speedstats.measure.process import NotTimedError, Worker
+from speedstats.measure.progress import Progress
+from speedstats.suite.schema import Suite
+from speedstats_models.contract.job import Device, StepWorkload
+from speedstats_models.contract.messages import Facts
+
+
+@dataclass(frozen=True)
+class Bench:
+    suite: Suite
+    device: Device
+    pool: Pool
+    scratch: Path
+    progress: Progress
+    error_rate: float  # for one look at one interval
+    clock: Callable[[], float] = time.monotonic  # in seconds
+    random: Random = field(default_factory=Random)
+
+    @property
+    def budget_ms(self) -> float | None:
+        return self.suite.budget and self.suite.budget * 1000
+
+    @contextmanager
+    def opened(self, entrant: Entrant, *, checked: bool = False) -> Iterator[tuple[Worker, float]]:
+        """A fresh worker that has taken its first step, and that step's seconds."""
+        with closing(self.pool.start(entrant.contender)) as worker:
+            yield (
+                worker,
+                self.call(worker, "open", job=entrant.job, shared=entrant.shared, checked=checked, cache=entrant.cache),
+            )
+
+    def call(self, worker: Worker, name: str, /, **arguments: object) -> Any:
+        """Any call but a turn: these may compile."""
+        return worker.call(name, self.suite.start_timeout, **arguments)
+
+    def turn(self, worker: Worker, samples: int, repeat: int) -> list[float]:
+        times: list[float] = worker.call("turn", self.suite.step_timeout, samples=samples, repeat=repeat)
+        return times
+
+    def facts(self, worker: Worker, entrant: Entrant) -> Facts:
+        """The worker's account, once it has proved its mode, its ops and its device."""
+        facts: Facts = self.call(worker, "facts")
+        # With `device: auto` a step may work on the CPU of a machine that has a GPU; it is then reported so.
+        free = isinstance(entrant.job.workload, StepWorkload) and self.suite.device == "auto"
+        if facts.device != self.device and not free:
+            raise NotTimedError("error", f"it ran on {facts.device}, but the suite's device is {self.device}")
+        return facts
+
+
+@contextmanager
+def failure_of(entrant: Entrant) -> Iterator[None]:
+    """One contender's failure is recorded, and the others go on."""
+    try:
+        yield
+    except NotTimedError as failure:
+        entrant.failure = failure

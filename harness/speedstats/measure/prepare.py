@@ -1,0 +1,116 @@
+"""What happens once for each contender and case, before any timing.
+
+A worker that is then thrown away takes the first step, which fills the compile cache. That same step is checked
+against float64. The worker then runs a pilot, to find how long the warm-up is and how long a step takes.
+"""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+import numpy as np
+
+from speedstats.measure.bench import Bench, failure_of
+from speedstats.measure.entrant import Entrant
+from speedstats.measure.pacing import PILOT_PATIENCE, Pace, pilot_progress, steps_per_sample
+from speedstats.measure.process import NotTimedError, Worker
+from speedstats.verdict import numerics
+from speedstats.verdict.steadiness import is_steady, slow_step_spacing, warmup_length
+from speedstats_models.contract.messages import Probe, Reference
+
+
+class Preparation:
+    def __init__(self, bench: Bench, baseline: Entrant, folder: Path) -> None:
+        self._bench, self._baseline, self._folder = bench, baseline, folder
+        self._shared: dict[object, tuple[str, Reference | None]] = {}
+        self._probe: Probe | None = None
+        if bench.suite.numerics == "check" and baseline.contender.model:
+            self._probe = numerics.plan_probe(baseline.job.model.schedule)
+
+    def prepare(self, entrant: Entrant) -> None:
+        bench, name = self._bench, entrant.contender.name
+        with failure_of(entrant):
+            if entrant.job.framework != "torch":
+                raise NotTimedError("unsupported", f"this version has no {entrant.job.framework} adapter")
+            reference = None
+            if entrant.contender.model:
+                entrant.shared, reference = self._inputs(entrant)
+            bench.progress.say(f"  {name}: first step" + (" (a first compile takes a minute)" * _compiles(entrant)))
+            with bench.opened(entrant, checked=bool(reference)) as (worker, entrant.first_step_s):
+                if reference:
+                    self._check(worker, entrant, reference)
+                bench.progress.show(f"  {name}: warming up")
+                entrant.pace = _pilot(bench, worker)
+                bench.facts(worker, entrant)
+
+    def _inputs(self, entrant: Entrant) -> tuple[str, Reference | None]:
+        """Checked contenders all start from the baseline's model; others share with those of the same model."""
+        owner = self._baseline if self._probe else entrant
+        workload = owner.job.model
+        key = (workload.model, workload.input_shape, workload.num_classes)
+        # The reference also holds the stock framework's own error, which depends on the precision.
+        precision = entrant.job.precision if self._probe else "fp32"
+        if (key, precision) not in self._shared:
+            self._bench.progress.say("  making weights and batches" + ", and the float64 step" * bool(self._probe))
+            folder = mkdtemp(dir=self._folder)
+            job = replace(owner.job, precision=precision)
+            with closing(self._bench.pool.start(owner.contender)) as worker:
+                reference = self._bench.call(worker, "share", job=job, shared=folder, probe=self._probe)
+            self._shared[key, precision] = folder, reference
+        return self._shared[key, precision]
+
+    def _check(self, worker: Worker, entrant: Entrant, reference: Reference) -> None:
+        with TemporaryDirectory(dir=self._folder) as folder:
+            outcome = self._bench.call(worker, "outcome", folder=folder)
+            with np.load(reference.exact.updates_file) as archive:
+                exact = dict(archive)
+            with np.load(outcome.updates_file) as updates:
+                difference = numerics.step_difference(
+                    reference, exact, outcome, updates, numerics.floors_for(entrant.job)
+                )
+            if difference:
+                raise NotTimedError("mismatch", difference)
+            if numerics.too_chaotic(reference, exact):
+                raise NotTimedError(
+                    "error",
+                    f"in {entrant.job.precision} even the stock framework's step is too far from float64's to check "
+                    "anything against; try a larger batch or input, or say `numerics: skip`",
+                )
+            file = str(Path(folder) / "probe.npz")
+            self._bench.call(worker, "probe", probe=self._probe, file=file)
+            with np.load(reference.probe_file) as expected, np.load(file) as weights:
+                if difference := numerics.probe_difference(expected, weights):
+                    raise NotTimedError("mismatch", difference)
+
+
+def _compiles(entrant: Entrant) -> bool:
+    return entrant.job.mode == "to_static" or entrant.job.ops == "fused"
+
+
+def _pilot(bench: Bench, worker: Worker) -> Pace:
+    """Step until the times are steady. Steps under a millisecond go in groups, as they will when timed."""
+    times: list[float] = []
+    repeats: list[int] = []
+    elapsed, repeat, next_look = 0.0, 1, 1.0
+    while True:
+        (ms,) = bench.turn(worker, 1, repeat)
+        times.append(ms / repeat)
+        repeats.append(repeat)
+        elapsed += ms
+        repeat = min(steps_per_sample(ms / repeat), 2 * repeat)
+        progress = pilot_progress(len(times), elapsed, bench.budget_ms)
+        if progress >= next_look and sum(repeats) >= bench.suite.min_steps:
+            if (steady := is_steady(times)) or progress >= PILOT_PATIENCE:
+                break
+            next_look = 1.25 * progress
+    warm = min(warmup_length(times), len(times) - 1)
+    steps = sum(repeats[warm:])
+    samples = [time * count for time, count in zip(times[warm:], repeats[warm:], strict=True)]
+    spacing = slow_step_spacing(times[warm:])
+    return Pace(
+        step_ms=sum(samples) / steps,
+        warmup_steps=max(1, sum(repeats[:warm])),
+        spacing=round(spacing * steps / len(samples)) if spacing > 1 else 1,
+        steady=steady,
+    )

@@ -1,0 +1,48 @@
+"""One replicate: a fresh worker for each side, taking turns in random order while the others are stopped."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from math import ceil
+
+from speedstats.measure.bench import Bench, failure_of
+from speedstats.measure.entrant import Entrant, Stint
+from speedstats.measure.process import Worker
+from speedstats_reports.result import Turn
+
+
+def run_replicate(
+    bench: Bench, baseline: Entrant, candidates: list[Entrant], plan_rounds: Callable[[float], int]
+) -> None:
+    """Adds a stint to every side that lasts. `plan_rounds` is told the cost of starting, counted in rounds."""
+    sides = [baseline, *candidates]
+    workers: dict[Entrant, Worker] = {}
+    first_steps: dict[Entrant, float] = {}
+    turns: dict[Entrant, list[Turn]] = {side: [] for side in sides}
+
+    def each_side(action: Callable[[Entrant], None]) -> None:
+        for side in bench.random.sample(sides, len(sides)):
+            if not (side.failure or baseline.failure or all(candidate.failure for candidate in candidates)):
+                with failure_of(side):
+                    action(side)
+
+    def start(side: Entrant) -> None:
+        workers[side], first_steps[side] = stack.enter_context(bench.opened(side))
+        # Where slow steps recur, the timing starts at a random point between two, so that none is over- or undercounted.
+        warmup = side.pace.warmup_steps + bench.random.randrange(side.pace.spacing)
+        bench.turn(workers[side], ceil(warmup / side.pace.repeat), side.pace.repeat)
+
+    def take_turn(side: Entrant) -> None:
+        began = bench.clock()
+        times = bench.turn(workers[side], side.pace.samples, side.pace.repeat)
+        turns[side].append(Turn(start_s=round(began, 4), repeat=side.pace.repeat, ms=times))
+
+    def finish(side: Entrant) -> None:
+        side.stints.append(Stint(first_steps[side], turns[side], bench.facts(workers[side], side)))
+
+    bench.pool.new_replicate(side.contender for side in sides)
+    with ExitStack() as stack:
+        began = bench.clock()
+        each_side(start)
+        for _ in range(plan_rounds(1000 * (bench.clock() - began) / sum(side.pace.turn_ms for side in sides))):
+            each_side(take_turn)
+        each_side(finish)

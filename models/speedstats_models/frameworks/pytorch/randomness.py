@@ -1,0 +1,49 @@
+"""Switches off dropout and its kin for the numerics check: no two back ends, layouts or precisions draw alike."""
+
+import torch
+from torch import Tensor, nn
+
+from speedstats_models.contract.errors import WorkloadError
+
+
+def switch_off_randomness(model: nn.Module, inputs: Tensor) -> list[float | None]:
+    """Put the layers that draw random numbers, and only those, in evaluation mode. Returns their drop rates.
+
+    This runs the model on the CPU, which moves its BatchNorm statistics.
+    """
+    layers = _random_layers(model, inputs)
+    for layer in layers:
+        layer.training = False
+    if layers and (still := _random_layers(model, inputs)):
+        raise WorkloadError(
+            f"{type(still[0]).__name__} draws random numbers in evaluation mode too, so no two runs can be compared; "
+            "say `numerics: skip`"
+        )
+    rates = (getattr(layer, "p", getattr(layer, "drop_prob", None)) for layer in layers)
+    return [float(rate) if isinstance(rate, int | float) else None for rate in rates]
+
+
+def _random_layers(model: nn.Module, inputs: Tensor) -> list[nn.Module]:
+    """The modules in whose own code, their children's aside, the generator moves."""
+    running: list[nn.Module] = []
+    found: dict[nn.Module, None] = {}
+    state = torch.get_rng_state()
+
+    def look() -> None:
+        nonlocal state
+        before, state = state, torch.get_rng_state()
+        if running and not torch.equal(before, state):
+            found[running[-1]] = None
+
+    def enter(module: nn.Module, *_: object) -> None:
+        look()
+        running.append(module)
+
+    def leave(*_: object) -> None:
+        look()
+        running.pop()
+
+    hooks = nn.modules.module
+    with hooks.register_module_forward_pre_hook(enter), hooks.register_module_forward_hook(leave), torch.no_grad():
+        model(inputs)
+    return list(found)

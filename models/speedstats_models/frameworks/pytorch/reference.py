@@ -1,0 +1,103 @@
+"""Makes a case's shared weights and batches, and the right answer for one step from them.
+
+The answer comes from a plain torch loop in float64. It uses none of this project's kernels or modes.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.contract.job import Job
+from speedstats_models.contract.messages import BATCHES_FILE, WEIGHTS_FILE, Outcome, Probe, Reference
+from speedstats_models.frameworks.pytorch.conditioning import condition
+from speedstats_models.frameworks.pytorch.device import open_device
+from speedstats_models.frameworks.pytorch.models import build_model
+from speedstats_models.frameworks.pytorch.optimization import build_optimizer, build_scheduler
+from speedstats_models.frameworks.pytorch.probe import ProbeModel, probe_job, probe_loss, run_probe
+from speedstats_models.frameworks.pytorch.randomness import switch_off_randomness
+from speedstats_models.frameworks.pytorch.state import model_state, read_tensors, save_tensors
+from speedstats_models.frameworks.pytorch.stepper import LOSS_SCALE
+
+BATCHES = 4  # steps cycle through these
+_HALVES = {"amp": torch.float16, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
+    assert job.batch_size
+    job = replace(job, framework="torch", ops="stock")
+    open_device(job)
+    model = build_model(job)
+    inputs = torch.randn(BATCHES, job.batch_size, *job.model.input_shape)
+    sample = inputs[0, :2]
+    _, classes, *positions = _output_shape(job, model, sample)
+    labels = torch.randint(classes, (BATCHES, job.batch_size, *positions))
+    save_tensors(folder / BATCHES_FILE, {"inputs": inputs, "labels": labels})
+    save_tensors(folder / WEIGHTS_FILE, model_state(model))
+    if probe is None:
+        return None
+
+    random_layers = switch_off_randomness(model, sample)
+    start = {name: value.to(job.device) for name, value in read_tensors(folder / WEIGHTS_FILE).items()}
+
+    def step_in(dtype: torch.dtype, half: torch.dtype | None) -> tuple[float, dict[str, Tensor]]:
+        model.to(job.device, dtype).load_state_dict(start, strict=False)
+        step = _plain_step(job, model, cross_entropy, half)
+        loss = step(inputs[0].to(job.device, dtype), labels[0].to(job.device))
+        after = model_state(model)
+        return loss, {name: (after[name] - old).float() for name, old in start.items() if old.is_floating_point()}
+
+    plain_loss, plain = step_in(torch.float32, _HALVES.get(job.precision))
+    try:
+        loss, exact = step_in(torch.float64, None)
+    except RuntimeError as error:
+        raise WorkloadError(
+            f"the numerics check cannot run the model in float64 ({error}); say `numerics: skip`"
+        ) from None
+    save_tensors(folder / "updates.npz", exact)
+    probe_model = ProbeModel().double()
+    run_probe(probe_model, _plain_step(probe_job(job, probe), probe_model, probe_loss), probe, folder / "probe.npz")
+    return Reference(
+        exact=Outcome(loss, str(folder / "updates.npz"), random_layers),
+        probe_file=str(folder / "probe.npz"),
+        parameters=[name for name, _ in model.named_parameters(remove_duplicate=False)],
+        weight_norms={name: start[name].norm().item() for name in exact},
+        plain_errors={name: (plain[name] - update).norm().item() for name, update in exact.items()},
+        plain_loss=plain_loss,
+    )
+
+
+def _output_shape(job: Job, model: nn.Module, sample: Tensor) -> torch.Size:
+    shape = [job.batch_size, *job.model.input_shape]
+    try:
+        output = condition(model, sample)
+    except (RuntimeError, ValueError, AssertionError) as error:
+        raise WorkloadError(f"{job.model.model} cannot train on inputs of shape {shape}: {error}") from None
+    if not isinstance(output, Tensor) or output.dim() < 2 or not output.requires_grad:
+        raise WorkloadError(f"{job.model.model} must return class scores [batch, classes, ...] that have a gradient")
+    return output.shape
+
+
+def _plain_step(
+    job: Job, model: nn.Module, loss_fn: Callable[[Tensor, Tensor], Tensor], half: torch.dtype | None = None
+) -> Callable[[Tensor, Tensor], float]:
+    optimizer = build_optimizer(replace(job.model.optimizer, fused=False), "stock", model.parameters())
+    scheduler = build_scheduler(job.model.schedule, optimizer)
+    scaler = torch.amp.GradScaler(job.device, init_scale=LOSS_SCALE, enabled=half is torch.float16)
+
+    def step(inputs: Tensor, labels: Tensor) -> float:
+        with torch.autocast(job.device, half, enabled=half is not None):
+            loss = loss_fn(model(inputs), labels)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        if scheduler:
+            scheduler.step()
+        return loss.item()
+
+    return step

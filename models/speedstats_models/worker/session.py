@@ -1,0 +1,119 @@
+"""One worker: it answers the harness's calls until it is ended."""
+
+import faulthandler
+import io
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from time import perf_counter, perf_counter_ns
+from typing import Any
+
+from speedstats_models import kernel_log
+from speedstats_models.contract.cache import CACHE_VARIABLE
+from speedstats_models.contract.channel import Channel
+from speedstats_models.contract.errors import MismatchError, ModeError, UnsupportedError, WorkloadError
+from speedstats_models.contract.job import Job, StepWorkload
+from speedstats_models.contract.messages import Facts, Outcome, Probe, Reference
+from speedstats_models.frameworks import Timed, TimedTraining, open_training
+from speedstats_models.worker.callable_step import CallableStep
+
+_VERDICTS = {UnsupportedError: "unsupported", MismatchError: "mismatch", ModeError: "error", WorkloadError: "error"}
+_HEARTBEAT_NS = 100_000_000
+
+
+class Session:
+    """Its public methods are the calls that the harness can make."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._job: Job
+        self._timed: Timed
+        self._training: TimedTraining
+
+    def share(self, job: Job, shared: str, probe: Probe | None) -> Reference | None:
+        """Write the case's weights and batches, and with a probe also work out the right answer."""
+        module = import_module("speedstats_models.frameworks.pytorch.reference")
+        reference: Reference | None = module.share(job, Path(shared), probe)
+        return reference
+
+    def open(self, job: Job, shared: str | None, checked: bool, cache: str) -> float:
+        """Build the step and take the first one. Returns that step's seconds, which include any compiling."""
+        os.environ[CACHE_VARIABLE] = cache
+        self._job = job
+        if isinstance(job.workload, StepWorkload):
+            self._timed = CallableStep(job, job.workload)
+        else:
+            assert shared
+            self._timed = self._training = open_training(job, Path(shared), checked=checked)
+        self._timed.synchronize()
+        kernel_log.drain()
+        start = perf_counter()
+        self._timed.step()
+        self._timed.synchronize()
+        return perf_counter() - start
+
+    def outcome(self, folder: str) -> Outcome:
+        return self._training.outcome(Path(folder))
+
+    def probe(self, probe: Probe, file: str) -> None:
+        self._training.probe(probe, Path(file))
+
+    def turn(self, samples: int, repeat: int) -> list[float]:
+        """Milliseconds for each of `samples` runs of `repeat` steps. A step ends when the device has finished."""
+        step, synchronize, steps = self._timed.step, self._timed.synchronize, range(repeat)
+        times = []
+        heard = perf_counter_ns()
+        for _ in range(samples):
+            start = perf_counter_ns()
+            for _ in steps:
+                step()
+                synchronize()
+            end = perf_counter_ns()
+            times.append((end - start) / 1e6)
+            if end - heard > _HEARTBEAT_NS and len(times) < samples:  # the time limit is for a step, not a turn
+                self._channel.send({"alive": True})
+                heard = end
+        return times
+
+    def facts(self) -> Facts:
+        facts = self._timed.facts()
+        if self._job.ops == "fused" and not facts.kernels:
+            raise ModeError("`ops: fused` was asked for, but no fused kernel ran")
+        return facts
+
+
+def run_session(channel: Channel) -> int:
+    """Serve until the harness or the workload ends it. Returns the exit status."""
+    assert isinstance(sys.stdout, io.TextIOWrapper)
+    sys.stdout.reconfigure(line_buffering=True)  # so that the last lines survive a crash
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # the harness asks where a worker hangs
+    os.register_at_fork(after_in_child=channel.socket.close)  # a data loader must not keep a dead worker's line open
+    session = Session(channel)
+    try:
+        while True:
+            channel.send(_answer(session, **channel.receive()))
+    except SystemExit as stop:
+        if isinstance(stop.code, int | None):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+    except BaseException as error:  # noqa: BLE001 (a forked worker must not return into its parent's code)
+        trace = error.__traceback__
+        while trace and trace.tb_next and Path(trace.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
+            trace = trace.tb_next
+        traceback.print_exception(type(error), error, trace)
+    finally:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+    return 1
+
+
+def _answer(session: Session, call: str, **arguments: Any) -> dict[str, Any]:
+    try:
+        return {"value": getattr(session, call)(**arguments)}
+    except (UnsupportedError, MismatchError, ModeError, WorkloadError) as error:
+        return {"verdict": _VERDICTS[type(error)], "reason": str(error)}
