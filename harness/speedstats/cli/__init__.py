@@ -4,6 +4,7 @@ import click
 
 from speedstats.cli.doctor import doctor
 from speedstats.cli.run import run
+from speedstats.cli.train import train
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -17,4 +18,5 @@ def main() -> None:
 
 
 main.add_command(run)
+main.add_command(train)
 main.add_command(doctor)

@@ -24,8 +24,12 @@ def _seconds(value: Any) -> Any:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def _path(text: str, folder: Path) -> str:
+    return str(folder / os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises for an unknown user)
+
+
 def _existing(text: str, folder: Path) -> str:
-    path = folder / os.path.expanduser(text)  # noqa: PTH111 (pathlib's raises for an unknown user)
+    path = Path(_path(text, folder))
     if not path.exists():
         raise ValueError(f"{path} does not exist")
     return str(path)
@@ -69,6 +73,7 @@ def _environment(variables: dict[str, str]) -> dict[str, str]:
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Duration = Annotated[float, Field(gt=0, le=_LONGEST), BeforeValidator(_seconds)]  # in seconds
+AnyPath = Annotated[str, Located(_path)]
 ExistingPath = Annotated[str, Located(_existing)]
 FactoryName = Annotated[str, Located(_factory)]
 ModelName = Annotated[str, Located(_model)]

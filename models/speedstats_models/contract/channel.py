@@ -13,13 +13,18 @@ from typing import Any, get_args, get_origin
 from speedstats_models.contract.job import Job, ModelWorkload, StepWorkload
 from speedstats_models.contract.messages import Facts, Outcome, Probe, Reference
 from speedstats_models.contract.optimization import Optimizer, Schedule
+from speedstats_models.contract.training import Data, Source, Training
 
 _LENGTH = struct.Struct("!I")
 _MOST_DESCRIPTORS = 2
 _TAG = "__contract__"
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (Job, ModelWorkload, StepWorkload, Optimizer, Schedule, Facts, Outcome, Probe, Reference)
+    for kind in (
+        *(Job, ModelWorkload, StepWorkload, Optimizer, Schedule),
+        *(Facts, Outcome, Probe, Reference),
+        *(Training, Data, Source),
+    )
 }
 
 

@@ -1,0 +1,1 @@
+"""One real training run: data, steps, evaluation, checkpoints and log lines. `speedstats train` starts it."""

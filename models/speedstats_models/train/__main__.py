@@ -1,0 +1,46 @@
+"""The trainer's process. Its one argument is the descriptor on which the run is described."""
+
+import multiprocessing
+import signal
+import socket
+import sys
+
+from speedstats_models.contract.channel import Channel
+from speedstats_models.contract.errors import ModeError, UnsupportedError, WorkloadError
+from speedstats_models.contract.training import EXIT_BROKEN, EXIT_STOPPED, EXIT_USAGE
+from speedstats_models.train.endings import BrokenError, Stop, StoppedError
+
+
+def main(descriptor: int) -> int:
+    stop = Stop()
+    with socket.socket(fileno=descriptor) as connection:
+        training = Channel(connection).receive()["training"]
+
+    import torch
+
+    from speedstats_models.train.loop import Trainer
+
+    try:
+        Trainer(training, stop).run()
+    except StoppedError:
+        return EXIT_STOPPED
+    except (WorkloadError, UnsupportedError) as error:
+        return _explain(error, EXIT_USAGE)
+    except (BrokenError, ModeError, torch.OutOfMemoryError) as error:
+        # Ctrl-C also reaches a compiler that is running, which then fails.
+        return _explain("stopped, without a new checkpoint", EXIT_STOPPED) if stop.asked else _explain(error)
+    finally:
+        # The loader's workers ignore the SIGTERM with which Python would end them.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for worker in multiprocessing.active_children():
+            worker.kill()
+    return 0
+
+
+def _explain(problem: object, status: int = EXIT_BROKEN) -> int:
+    print(f"Error: {problem}", file=sys.stderr)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1])))

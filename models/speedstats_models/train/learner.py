@@ -1,0 +1,102 @@
+"""The model with its optimizer and schedule: all that a step changes."""
+
+import random
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.contract.job import Job
+from speedstats_models.contract.training import Training
+from speedstats_models.frameworks.pytorch.device import open_device
+from speedstats_models.frameworks.pytorch.models import build_model
+from speedstats_models.frameworks.pytorch.stepper import build_stepper, place_model
+from speedstats_models.train.checkpoints import load_weights, read_weights
+
+
+class Learner:
+    def __init__(self, run: Training) -> None:
+        job = self._job = run.job
+        open_device(job)
+        random.seed(job.seed)
+        np.random.seed(job.seed)
+        model = build_model(job)
+        self.classes = _count_outputs(model, job)
+        if run.weights and not run.resume:
+            load_weights(model, read_weights(Path(run.weights)), Path(run.weights), run.weights_skip)
+        self.model = place_model(job, model)
+        self._stepper = build_stepper(job, self.model, nn.CrossEntropyLoss(label_smoothing=run.label_smoothing))
+        self.step = self._stepper.step
+        self._epoch_scheduler = None
+        if run.schedule_unit == "epoch":
+            self._epoch_scheduler, self.step.scheduler = self._stepper.scheduler, None
+
+    @property
+    def lr(self) -> float:
+        """The rate of the next step."""
+        return float(self._stepper.optimizer.param_groups[0]["lr"])
+
+    def check_single_sample(self) -> None:
+        """Try it now, because a last batch of one would otherwise fail only at the end of the first epoch."""
+        try:
+            with torch.no_grad():
+                deepcopy(self.model)(torch.zeros(1, *self._job.model.input_shape, device=self._job.device))
+        except ValueError:
+            raise WorkloadError(
+                "a batch would hold a single sample, which leaves this model's BatchNorm one value a channel; "
+                "set another `batch_size`, or drop a smaller last batch with `data.drop_last: true`"
+            ) from None
+
+    def end_epoch(self) -> None:
+        if self._epoch_scheduler:
+            self._epoch_scheduler.step()
+
+    def score(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss and output of the model as it is saved: eager, in float32, and without label smoothing."""
+        self.model.eval()
+        with torch.no_grad():
+            output = self.model(inputs)
+        self.model.train()
+        return nn.functional.cross_entropy(output, labels), output
+
+    def is_finite(self) -> bool:
+        tensors = (*self.model.parameters(), *self.model.buffers())
+        # Infinite buffers are in use as masks.
+        return not any((~each.isfinite() if each.requires_grad else each.isnan()).any() for each in tensors)
+
+    def state_dict(self) -> dict[str, Any]:
+        generators = {"cpu": torch.get_rng_state()}
+        if self._job.device == "cuda":
+            generators["cuda"] = torch.cuda.get_rng_state()
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return {"model": self.model.state_dict(), "generators": generators, **parts}
+
+    def load_state_dict(self, state: dict[str, Any], file: Path) -> None:
+        load_weights(self.model, state["model"], file)
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        vars(self._stepper.optimizer)["_opt_called"] = True  # or a scheduler warns that no step came before its own
+        torch.set_rng_state(state["generators"]["cpu"])
+        if self._job.device == "cuda" and "cuda" in state["generators"]:
+            torch.cuda.set_rng_state(state["generators"]["cuda"])
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {name: getattr(self._stepper, name) for name in ("optimizer", "scheduler", "step")}
+        return {name: part for name, part in parts.items() if part is not None}
+
+
+def _count_outputs(model: nn.Module, job: Job) -> int:
+    shape = job.model.input_shape
+    try:
+        with torch.no_grad():
+            output = model.eval()(torch.zeros(2, *shape))
+    except (RuntimeError, ValueError, AssertionError) as error:
+        raise WorkloadError(f"{job.model.model} cannot take the input_shape {list(shape)}: {error}") from None
+    if not isinstance(output, Tensor) or output.dim() != 2:
+        raise WorkloadError(f"{job.model.model} must return one tensor, with a row of class scores for each sample")
+    model.train()
+    return output.shape[1]

@@ -1,0 +1,182 @@
+"""The training loop."""
+
+from dataclasses import asdict, dataclass, replace
+from math import isfinite
+from pathlib import Path
+
+from speedstats_models import kernel_log
+from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.contract.training import BEST_FILE, LATEST_FILE, LOG_FILE, Source, Training
+from speedstats_models.train.checkpoints import read_checkpoint, recipe_of, write_checkpoint
+from speedstats_models.train.endings import BrokenError, Stop, StoppedError
+from speedstats_models.train.feeds import Feed, ImageFeed, SyntheticFeed
+from speedstats_models.train.learner import Learner
+from speedstats_models.train.log import Log, scores_text, step_text, to_static_text
+from speedstats_models.train.meters import Means, Pace, Scores
+from speedstats_models.train.samples import Samples, find_samples
+
+
+@dataclass
+class Progress:
+    epoch: int = 1
+    iteration: int = 0  # steps done in this epoch
+    best_top1: float | None = None
+
+
+class Trainer:
+    def __init__(self, run: Training, stop: Stop) -> None:
+        train_samples = _samples(run.data.train, None)
+        self._class_names = train_samples.classes if train_samples else None
+        eval_samples = _samples(run.data.eval, self._class_names)
+        self._run = run = _with_classes(run, self._class_names)
+        self._stop = stop
+        self._learner = Learner(run)
+        self._train = self._feed(run.data.train, train_samples, training=True)
+        self._eval = self._feed(run.data.eval, eval_samples, training=False) if run.data.eval else None
+        if self._train.smallest_batch == 1:
+            self._learner.check_single_sample()
+        self._recipe = recipe_of(run, self._train.identity)
+        self._latest = Path(run.folder, LATEST_FILE)
+        self._log = Log(Path(run.folder, LOG_FILE))
+        self._progress = Progress()
+        self._scores = Scores(run.job.device)
+        self._stepped = False
+        if run.resume:
+            checkpoint = read_checkpoint(self._latest, self._recipe)
+            self._learner.load_state_dict(checkpoint, self._latest)
+            self._progress = Progress(**checkpoint["progress"])
+            self._scores = Scores(run.job.device, **checkpoint["scores"])
+
+    def run(self) -> None:
+        if self._progress.epoch > self._run.epochs:
+            done = self._progress.epoch - 1
+            self._log.info(f"{self._latest} has finished epoch {done}; a larger `epochs` would train it further")
+            return
+        self._introduce()
+        try:
+            while self._progress.epoch <= self._run.epochs:
+                self._train_epoch()
+                self._end_epoch()
+        except (StoppedError, WorkloadError):  # the second from an unreadable image, also between two steps
+            if self._stepped:
+                self._save()
+                self._log.info(f"Stopped {self._position()}; the same command with --resume goes on from there")
+            raise
+        if self._stepped:
+            self._log.info(f"Mode {self._run.job.mode}: {self._learner.step.proof()}")
+        self._log.info(f"Finished training on {self._train.description}")
+
+    def _introduce(self) -> None:
+        run, job, log = self._run, self._run.job, self._log
+        log.info(
+            f"Training {job.model.model} ({self._learner.classes} classes) on {job.device}: mode {job.mode}, "
+            f"ops {job.ops}, precision {job.precision}, batch size {job.batch_size}, output in {run.folder}"
+        )
+        log.info(f"Training data: {self._train.description}")
+        log.info(f"Evaluation data: {self._eval.description if self._eval else 'none'}")
+        if run.resume:
+            log.info(f"Resuming {self._latest} {self._position()}")
+        elif run.weights:
+            log.info(f"Starting from the weights in {run.weights}")
+
+    def _train_epoch(self) -> None:
+        progress, steps, step = self._progress, self._train.steps, self._learner.step
+        heading = f"[Train][Epoch {progress.epoch}/{self._run.epochs}]"
+        pace = Pace()
+        for inputs, labels in self._train.batches(progress.epoch, progress.iteration):
+            self._stop.check()
+            pace.batch_arrived(len(labels))
+            lr, iteration = self._learner.lr, progress.iteration
+            self._scores.add(step(inputs, labels), step.output, labels)
+            progress.iteration += 1
+            if not self._stepped:
+                self._after_first_step()
+            if iteration % self._run.log_every == 0:
+                means = self._finite(self._scores, "training")
+                steps_left = (self._run.epochs - progress.epoch + 1) * steps - progress.iteration
+                self._log.info(f"{heading}[Iter: {iteration}/{steps}]{step_text(lr, means, pace.lap(), steps_left)}")
+            pace.step_ended()
+        self._log.info(f"{heading}[Avg]{scores_text(self._finite(self._scores, 'training'))}")
+
+    def _after_first_step(self) -> None:
+        self._stop.defer()  # from here on there is something to lose
+        self._stepped = True
+        job = self._run.job
+        self._learner.step.proof()
+        if job.mode == "to_static":
+            self._log.info(to_static_text(job.model.input_shape))
+        if job.ops == "fused":
+            self._log.info(f"Fused kernels that ran: {', '.join(kernel_log.drain()) or 'none'}")
+
+    def _end_epoch(self) -> None:
+        progress, last = self._progress, self._progress.epoch == self._run.epochs
+        best = False
+        if self._eval and (last or progress.epoch % self._run.eval_every == 0):
+            top1 = self._evaluate(self._eval).top1
+            if best := progress.best_top1 is None or top1 > progress.best_top1:
+                progress.best_top1 = top1
+                self._write(BEST_FILE, model=self._learner.model.state_dict(), epoch=progress.epoch, top1=top1)
+        self._learner.end_epoch()
+        self._progress = Progress(progress.epoch + 1, 0, progress.best_top1)
+        self._scores = Scores(self._run.job.device)
+        # Always with a new best, or a resumed run would not know of it and could replace it by a worse one.
+        if last or best or progress.epoch % self._run.save_every == 0:
+            self._save()
+
+    def _evaluate(self, feed: Feed) -> Means:
+        scores = Scores(self._run.job.device)
+        for inputs, labels in feed.batches(self._progress.epoch):
+            self._stop.check()
+            scores.add(*self._learner.score(inputs, labels), labels)
+        means = self._finite(scores, "evaluation")
+        self._log.info(f"[Eval][Epoch {self._progress.epoch}][Avg]{scores_text(means)}")
+        return means
+
+    def _save(self) -> None:
+        if self._scores.count:
+            self._finite(self._scores, "training")
+        state = self._learner.state_dict()
+        self._write(
+            LATEST_FILE, **state, recipe=self._recipe, progress=asdict(self._progress), scores=vars(self._scores)
+        )
+
+    def _write(self, name: str, **contents: object) -> None:
+        if not self._learner.is_finite():
+            raise self._diverged("the weights are not finite")
+        write_checkpoint(Path(self._run.folder, name), {**contents, "classes": self._class_names})
+        self._log.info(f"Saved {Path(self._run.folder, name)}")
+
+    def _finite(self, scores: Scores, stage: str) -> Means:
+        """One loss that is not finite stays in the sum, so none is missed between two looks."""
+        means = scores.means()
+        if not isfinite(means.loss):
+            raise self._diverged(f"the {stage} loss is {means.loss}")
+        return means
+
+    def _diverged(self, symptom: str) -> BrokenError:
+        kept = f"{self._latest} is from before that" if self._latest.exists() else "no checkpoint was written"
+        return BrokenError(f"{symptom} {self._position()}; {kept}. A lower `workload.optimizer.lr` may help")
+
+    def _position(self) -> str:
+        epoch, iteration = self._progress.epoch, self._progress.iteration
+        if not iteration:
+            return f"after epoch {epoch - 1}"
+        return f"after {iteration} of the {self._train.steps} steps of epoch {epoch}"
+
+    def _feed(self, source: Source, samples: Samples | None, *, training: bool) -> Feed:
+        if samples:
+            return ImageFeed(self._run, samples, self._learner.classes, training=training)
+        assert source.synthetic
+        return SyntheticFeed(self._run, source.synthetic, self._learner.classes, training=training)
+
+
+def _samples(source: Source | None, classes: list[str] | None) -> Samples | None:
+    return find_samples(source, classes) if source and not source.synthetic else None
+
+
+def _with_classes(run: Training, names: list[str] | None) -> Training:
+    """Unless the config says otherwise, the model gets one output for each class of the folder."""
+    workload = run.job.model
+    if not names or workload.num_classes:
+        return run
+    return replace(run, job=replace(run.job, workload=replace(workload, num_classes=len(names))))

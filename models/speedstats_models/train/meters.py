@@ -1,0 +1,63 @@
+"""What the log reports: scores, and the pace of training."""
+
+from dataclasses import dataclass
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Means:
+    loss: float
+    top1: float
+    top5: float
+
+
+class Scores:
+    """Sums over samples, so a smaller batch weighs less. They stay on the device until they are read."""
+
+    def __init__(self, device: str, sums: Tensor | None = None, count: int = 0) -> None:
+        self.sums = (torch.zeros(3, dtype=torch.float64) if sums is None else sums).to(device)
+        self.count = count
+
+    def add(self, loss: Tensor, output: Tensor, labels: Tensor) -> None:
+        hits = (output.topk(min(5, output.shape[1])).indices == labels[:, None]).sum(0)
+        self.sums += torch.stack([loss.double() * len(labels), hits[0], hits.sum()])
+        self.count += len(labels)
+
+    def means(self) -> Means:
+        """Waits for the device to finish the steps so far."""
+        return Means(*(total / self.count for total in self.sums.tolist()))
+
+
+@dataclass(frozen=True)
+class Lap:
+    batch_cost: float  # seconds a step
+    reader_cost: float  # the part of them spent waiting for data
+    ips: float
+
+
+class Pace:
+    """Each lap starts where the last ended, so reading, metrics and logging all count as training time."""
+
+    def __init__(self) -> None:
+        self._start = self._step_end = perf_counter()
+        self._reading = 0.0
+        self._steps = self._samples = 0
+
+    def batch_arrived(self, samples: int) -> None:
+        self._reading += perf_counter() - self._step_end
+        self._steps += 1
+        self._samples += samples
+
+    def step_ended(self) -> None:
+        self._step_end = perf_counter()
+
+    def lap(self) -> Lap:
+        """Call it once the device has finished."""
+        now = perf_counter()
+        seconds = now - self._start
+        lap = Lap(seconds / self._steps, self._reading / self._steps, self._samples / seconds)
+        self._start, self._reading, self._steps, self._samples = now, 0.0, 0, 0
+        return lap

@@ -1,0 +1,101 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from sklearn.datasets import load_digits
+
+from speedstats.suite.training import load_training, plan_training
+from speedstats_models.train.endings import StoppedError
+from speedstats_models.train.loop import Trainer
+
+MODELS = Path(__file__).with_name("small_models.py")
+TRAINING_IMAGES = 1400
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """scikit-learn's digits as PNG files: folders `train` and `eval`, their lists, and `few.txt` with 100 images."""
+    root = tmp_path_factory.mktemp("digits")
+    data = load_digits()
+    lines = []
+    for index, (pixels, label) in enumerate(zip(data.images, data.target, strict=True)):
+        path = f"{'train' if index < TRAINING_IMAGES else 'eval'}/{label}/{index:04}.png"
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((pixels * 255 / 16).astype("uint8")).save(root / path)
+        lines.append(f"{path} {label}\n")
+    for name, part in {"train": lines[:TRAINING_IMAGES], "eval": lines[TRAINING_IMAGES:], "few": lines[:100]}.items():
+        (root / f"{name}.txt").write_text("".join(part))
+    return root
+
+
+@pytest.fixture
+def config(tmp_path, digits):
+    """A config of four steps an epoch, the last with 4 samples."""
+    file = tmp_path / "digits.yaml"
+    keys = {
+        "workload": {
+            "model": f"{MODELS}:net",
+            "input_shape": [1, 8, 8],
+            "optimizer": {"lr": 0.02, "momentum": 0.9, "weight_decay": 1e-4},
+        },
+        "device": "cpu",
+        "batch_size": 32,
+        "log_every": 1,
+        "data": {"train": {"list": str(digits / "few.txt")}},
+    }
+    file.write_text(json.dumps(keys, indent=1))
+    return file
+
+
+class StopAfter:
+    """Stands in for the signals: stops the run once it has been asked about so many batches."""
+
+    def __init__(self, batches):
+        self.left = batches
+
+    def defer(self):
+        pass
+
+    def check(self):
+        if self.left == 0:
+            raise StoppedError
+        self.left -= 1
+
+
+class Run:
+    def __init__(self, folder):
+        self.folder = folder
+
+    @property
+    def log(self):
+        return (self.folder / "train.log").read_text()
+
+    def lines(self, marker):
+        return [line for line in self.log.splitlines() if marker in line]
+
+    def values(self, marker, key):
+        return [float(line.split(f"{key}: ")[1].split()[0].rstrip("s,")) for line in self.lines(marker)]
+
+    def checkpoint(self, name="latest.pt"):
+        return torch.load(self.folder / name, weights_only=True)
+
+
+@pytest.fixture
+def train(tmp_path, config):
+    """Trains in this process, with `model` from small_models.py and the overrides given."""
+
+    def run(*overrides, name="run", model="net", resume=False, stop_after=-1):
+        folder = tmp_path / name
+        folder.mkdir(exist_ok=True)
+        loaded = load_training(config, [f"workload.model={MODELS}:{model}", *overrides])
+        trainer = Trainer(plan_training(loaded, "cpu", 1, folder, resume=resume), StopAfter(stop_after))
+        if stop_after < 0:
+            trainer.run()
+        else:
+            with pytest.raises(StoppedError):
+                trainer.run()
+        return Run(folder)
+
+    return run
