@@ -1,0 +1,25 @@
+"""Channels-last for a model's 2-d convolutions, and so for the activations between them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+
+def to_channels_last(model: nn.Module) -> None:
+    for module in model.modules():
+        weight = module._parameters.get("weight")
+        if isinstance(module, nn.Conv2d | nn.ConvTranspose2d) and weight is not None and not nn.parameter.is_lazy(weight):
+            weight.data = weight.data.to(memory_format=torch.channels_last)
+    if _in_callers_layout not in model._forward_hooks.values():
+        model.register_forward_hook(_in_callers_layout, prepend=True)
+
+
+def _in_callers_layout(_model: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
+    """Whoever passed a contiguous image gets contiguous feature maps back, and can `view` them as before."""
+    if args and isinstance(args[0], Tensor) and not args[0].is_contiguous():
+        return output
+    if isinstance(output, Tensor):
+        return output.contiguous()
+    return tree_map_only(Tensor, Tensor.contiguous, output)

@@ -1,0 +1,51 @@
+"""Which BatchNorms can be fused, and the call that a fused pattern becomes."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from speedstats_models import ops
+from speedstats_models.ops.blocks import DTYPES
+
+FUSED_CLASSES: dict[type, type[nn.Module]] = {
+    nn.BatchNorm1d: ops.FusedBatchNorm1d,
+    nn.BatchNorm2d: ops.FusedBatchNorm2d,
+    nn.BatchNorm3d: ops.FusedBatchNorm3d,
+}
+
+
+def original_class(module: nn.Module) -> type[nn.Module]:
+    """The module's class before its `forward` was rewritten."""
+    return getattr(type(module), "_unfused_class", type(module))
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def has_kernel_dtype(module: nn.Module) -> bool:
+    tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
+    return all(tensor.dtype in DTYPES for tensor in tensors if tensor.is_floating_point())
+
+
+def is_norm(module: nn.Module) -> bool:
+    """A BatchNorm on our kernels that does nothing else."""
+    return type(module) in FUSED_CLASSES.values() and module.activation is None and "forward" not in vars(module)
+
+
+def is_norm_act(module: nn.Module) -> bool:
+    """timm's `BatchNormAct2d`, which is `act(drop(bn(x)))`."""
+    kind = type(module)
+    return (kind.__module__, kind.__name__) == ("timm.layers.norm_act", "BatchNormAct2d") and has_kernel_dtype(module)
+
+
+def normalize(norm: Any, x: Tensor, addend: Any = None, in_place: bool = False, activation: str | None = None) -> Any:
+    """`activation(norm(x) + addend)`. A trace knows no shapes, so a sum that broadcasts or promotes is left to torch."""
+    if addend is None or (isinstance(addend, Tensor) and addend.shape == x.shape and addend.dtype == x.dtype):
+        return ops.run_module(norm, x, addend, activation)
+    y = ops.run_module(norm, x, None, None)
+    y = y.add_(addend) if in_place else y + addend
+    return y if activation is None else getattr(functional, activation)(y)

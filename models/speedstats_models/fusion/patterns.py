@@ -1,0 +1,131 @@
+"""Rewrites of a traced `forward`."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.nn import functional
+
+from speedstats_models.fusion.norms import has_hooks, normalize
+from speedstats_models.fusion.tracing import IN_PLACE_OPERATORS
+
+_ACTIVATIONS: dict[Any, str] = {
+    **dict.fromkeys((nn.ReLU, functional.relu, torch.relu, torch.relu_, "relu", "relu_"), "relu"),
+    **dict.fromkeys((nn.ReLU6, functional.relu6), "relu6"),
+}
+# For each spelling of a sum, whether it overwrites its left operand.
+_SUMS: dict[Any, bool] = {operator.add: False, torch.add: False, "add": False, operator.iadd: True, "add_": True}
+# Their result shares memory with nothing else.
+_FRESH = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
+
+
+class Rewriter:
+    """`absorbed` are the modules whose calls the rewrites removed; `patterns` says what each BatchNorm took in,
+    and `alone` lists those that took in nothing."""
+
+    def __init__(self, graph: fx.Graph, module_at: Callable[[str], nn.Module]) -> None:
+        self._graph = graph
+        self._module_at = module_at
+        self.absorbed: list[nn.Module] = []
+        self.patterns: dict[nn.Module, str] = {}
+        self.alone: list[nn.Module] = []
+        for node in graph.find_nodes(op="call_module"):
+            if self._operation(node) is nn.Identity and len(node.args) == 1 and isinstance(node.args[0], fx.Node):
+                self._absorb(node, node.args[0])
+
+    def ends_in_norm(self) -> bool:
+        """Whether a caller's sum or activation could still join the last BatchNorm."""
+        (result,) = self._graph.output_node().args
+        return isinstance(result, fx.Node) and result.target is normalize and not result.kwargs
+
+    def fuse_norms(self) -> None:
+        for node in self._graph.find_nodes(op="call_function", target=normalize):
+            norm = self._module_at(node.all_input_nodes[0].target)
+            parts = ["bn", *self._take_sum(node), *self._take_activation(node)]
+            if len(parts) > 1:
+                self.patterns[norm] = "+".join(parts)
+            else:
+                self.alone.append(norm)
+
+    def free_views(self) -> bool:
+        """Turn `view`, which fails on channels-last tensors, into `reshape`, unless a write may go through one."""
+        views = [
+            node
+            for node in self._graph.nodes
+            if node.op == "call_method" and node.target in ("view", "view_as") and not _is_dtype_view(node)
+        ]
+        for view in views:
+            if any(self._writes_to(user, value) for value in (view, view.args[0]) for user in value.users):
+                return False
+        for view in views:
+            view.target = view.target.replace("view", "reshape")
+        return True
+
+    def _operation(self, node: fx.Node) -> Any:
+        """The function, the method's name, or the exact class of a module that is nothing but that class."""
+        if node.op != "call_module":
+            return node.target if node.op in ("call_function", "call_method") else None
+        module = self._module_at(str(node.target))
+        return None if has_hooks(module) or "forward" in vars(module) else type(module)
+
+    def _absorb(self, node: fx.Node, into: fx.Node) -> None:
+        if node.op == "call_module":
+            self.absorbed.append(self._module_at(str(node.target)))
+        node.replace_all_uses_with(into)
+        self._graph.erase_node(node)
+
+    def _take_activation(self, norm: fx.Node) -> list[str]:
+        if len(norm.users) != 1:
+            return []
+        (user,) = norm.users
+        activation = _ACTIVATIONS.get(self._operation(user))
+        if activation is None or user.all_input_nodes != [norm]:
+            return []
+        norm.update_kwarg("activation", activation)
+        self._absorb(user, norm)
+        return [activation]
+
+    def _take_sum(self, norm: fx.Node) -> list[str]:
+        if len(norm.users) != 1:
+            return []
+        (total,) = norm.users
+        in_place = _SUMS.get(self._operation(total))
+        if in_place is None or total.kwargs or len(total.args) != 2 or len(total.all_input_nodes) != 2:
+            return []
+        left, right = total.args
+        if (in_place and left is not norm) or not self._can_wait(norm, total):
+            return []
+        total.prepend(norm)
+        norm.update_kwarg("addend", right if left is norm else left)
+        norm.update_kwarg("in_place", in_place)
+        self._absorb(total, norm)
+        return ["add"]
+
+    def _can_wait(self, norm: fx.Node, until: fx.Node) -> bool:
+        """Whether the nodes between could neither change this BatchNorm's input nor use its statistics."""
+        held, x = norm.all_input_nodes[0], norm.all_input_nodes[-1]
+        between = [node for node in self._graph.nodes if norm < node < until]
+        if not between:
+            return True
+        own = self._module_at(str(held.target))
+        for node in between:
+            if node.op == "call_module" and own in self._module_at(str(node.target)).modules():
+                return False
+            if node.op == "get_attr" and f"{node.target}.".startswith(f"{held.target}."):
+                return False
+        operation = self._operation(x)
+        return len(x.users) == 1 and isinstance(operation, type) and operation.forward in [c.forward for c in _FRESH]
+
+    def _writes_to(self, node: fx.Node, value: fx.Node) -> bool:
+        if not node.args or node.args[0] is not value:
+            return False
+        if node.op == "call_module":
+            return bool(getattr(self._module_at(str(node.target)), "inplace", False))
+        name = getattr(node.target, "__name__", str(node.target))
+        return node.target in IN_PLACE_OPERATORS or name.endswith("_") or bool(node.kwargs.get("inplace"))
+
+
+def _is_dtype_view(node: fx.Node) -> bool:
+    return any(isinstance(arg, torch.dtype) for arg in (*node.args, *node.kwargs.values()))

@@ -1,0 +1,75 @@
+"""What a module's own Python code may do, read from its bytecode. A trace sees tensor ops and nothing else."""
+
+import dis
+import inspect
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import pairwise
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+# Their result differs from call to call, or their effect is lost in a trace.
+_UNTRACED = frozenset(
+    {"print", "random", "time", "setattr", "autocast", "is_autocast_enabled", "is_grad_enabled", "is_tensor"}
+)
+_STORES = frozenset({"STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "STORE_SUBSCR"})
+_CONTAINER_WRITES = frozenset({"append", "extend", "insert", "pop", "update", "clear"})
+_HANDLERS = frozenset({"SETUP_FINALLY", "CHECK_EXC_MATCH", "JUMP_IF_NOT_EXC_MATCH"})
+
+
+class Source(NamedTuple):
+    functions: tuple[FunctionType, ...]
+    names: frozenset[str]
+    hazard: str | None  # why a trace of it would be unfaithful
+
+
+@cache
+def read(module_class: type[Any]) -> Source:
+    """`forward`, and the methods and functions that it names, short of torch's own."""
+    functions = list(_named(["forward"], module_class, {}))
+    names: set[str] = set()
+    hazards = []
+    for function in functions:
+        for code in _with_nested(function.__code__):
+            names.update(code.co_names)
+            hazards += _hazards(code)
+            functions += [f for f in _named(code.co_names, module_class, function.__globals__) if f not in functions]
+    return Source(tuple(functions), frozenset(names), next(iter(hazards), None))
+
+
+def _named(names: Any, module_class: type[Any], namespace: dict[str, Any]) -> Iterator[FunctionType]:
+    """Each function that these names may stand for: a global, a member of an imported module, or a method."""
+    imported = [vars(namespace[name]) for name in names if inspect.ismodule(namespace.get(name))]
+    for table in (namespace, *imported, *map(vars, module_class.__mro__)):
+        for name in names:
+            found: Callable[..., Any] | None = getattr(table.get(name), "__func__", table.get(name))
+            if isinstance(found, FunctionType):
+                found = inspect.unwrap(found)
+            if isinstance(found, FunctionType) and not _is_trusted(found):
+                yield found
+
+
+def _is_trusted(function: FunctionType) -> bool:
+    return (function.__module__ or "").partition(".")[0] in ("torch", "speedstats_models") and (
+        not function.__module__.startswith("speedstats_models.nets")
+    )
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
+
+
+def _hazards(code: CodeType) -> Iterator[str]:
+    for name in sorted(_UNTRACED.intersection(code.co_names)):
+        yield f"{code.co_name} uses {name}"
+    for previous, instruction in pairwise(dis.get_instructions(code)):
+        on_local = previous.opname.startswith("LOAD_FAST")
+        if instruction.opname in _STORES or (
+            instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and instruction.argval in _CONTAINER_WRITES and not on_local
+        ):
+            yield f"{code.co_name} changes Python state"
+        if instruction.opname in _HANDLERS:
+            yield f"{code.co_name} catches exceptions"
