@@ -1,11 +1,11 @@
 """What every part of a run works with. A simulation swaps the pool and the clock, and runs the same code."""
 
-from random import Random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from random import Random
 from typing import Any
 
 from speedstats.measure.entrant import Entrant
@@ -13,7 +13,7 @@ from speedstats.measure.pool import Pool
 from speedstats.measure.process import NotTimedError, Worker
 from speedstats.measure.progress import Progress
 from speedstats.suite.schema import Suite
-from speedstats_models.contract.job import Device, StepWorkload
+from speedstats_models.contract.job import Device, Job, StepWorkload
 from speedstats_models.contract.messages import Facts
 
 
@@ -33,12 +33,13 @@ class Bench:
         return self.suite.budget and self.suite.budget * 1000
 
     @contextmanager
-    def opened(self, entrant: Entrant, *, checked: bool = False) -> Iterator[tuple[Worker, float]]:
-        """A fresh worker that has taken its first step, and that step's seconds."""
+    def opened(self, entrant: Entrant, checked: Job | None = None) -> Iterator[tuple[Worker, float]]:
+        """A fresh worker that has taken its first step, and that step's seconds. `checked` stands in for its job."""
         with closing(self.pool.start(entrant.contender)) as worker:
+            job = checked or entrant.job
             yield (
                 worker,
-                self.call(worker, "open", job=entrant.job, shared=entrant.shared, checked=checked, cache=entrant.cache),
+                self.call(worker, "open", job=job, shared=entrant.shared, checked=bool(checked), cache=entrant.cache),
             )
 
     def call(self, worker: Worker, name: str, /, **arguments: object) -> Any:

@@ -16,17 +16,16 @@ from speedstats.measure.entrant import Entrant
 from speedstats.measure.pacing import PILOT_PATIENCE, Pace, pilot_progress, steps_per_sample
 from speedstats.measure.process import NotTimedError, Worker
 from speedstats.verdict import numerics
+from speedstats.verdict.check_jobs import checked_job, plan_probe
 from speedstats.verdict.steadiness import is_steady, slow_step_spacing, warmup_length
-from speedstats_models.contract.messages import Probe, Reference
+from speedstats_models.contract.messages import Reference
 
 
 class Preparation:
     def __init__(self, bench: Bench, baseline: Entrant, folder: Path) -> None:
         self._bench, self._baseline, self._folder = bench, baseline, folder
         self._shared: dict[object, tuple[str, Reference | None]] = {}
-        self._probe: Probe | None = None
-        if bench.suite.numerics == "check" and baseline.contender.model:
-            self._probe = numerics.plan_probe(baseline.job.model.schedule)
+        self._checked = bench.suite.numerics == "check" and bool(baseline.contender.model)
 
     def prepare(self, entrant: Entrant) -> None:
         bench, name = self._bench, entrant.contender.name
@@ -37,7 +36,8 @@ class Preparation:
             if entrant.contender.model:
                 entrant.shared, reference = self._inputs(entrant)
             bench.progress.say(f"  {name}: first step" + (" (a first compile takes a minute)" * _compiles(entrant)))
-            with bench.opened(entrant, checked=bool(reference)) as (worker, entrant.first_step_s):
+            checked = checked_job(entrant.job, self._baseline.job) if reference else None
+            with bench.opened(entrant, checked) as (worker, entrant.first_step_s):
                 if reference:
                     self._check(worker, entrant, reference)
                 bench.progress.show(f"  {name}: warming up")
@@ -46,17 +46,19 @@ class Preparation:
 
     def _inputs(self, entrant: Entrant) -> tuple[str, Reference | None]:
         """Checked contenders all start from the baseline's model; others share with those of the same model."""
-        owner = self._baseline if self._probe else entrant
+        owner = self._baseline if self._checked else entrant
         workload = owner.job.model
         key = (workload.model, workload.input_shape, workload.num_classes)
         # The reference also holds the stock framework's own error, which depends on the precision.
-        precision = entrant.job.precision if self._probe else "fp32"
+        precision = entrant.job.precision if self._checked else "fp32"
         if (key, precision) not in self._shared:
-            self._bench.progress.say("  making weights and batches" + ", and the float64 step" * bool(self._probe))
+            self._bench.progress.say("  making weights and batches" + ", and the float64 step" * self._checked)
             folder = mkdtemp(dir=self._folder)
-            job = replace(owner.job, precision=precision)
+            job, probe = replace(owner.job, precision=precision), None
+            if self._checked:
+                job, probe = checked_job(job, job), plan_probe(job, job)
             with closing(self._bench.pool.start(owner.contender)) as worker:
-                reference = self._bench.call(worker, "share", job=job, shared=folder, probe=self._probe)
+                reference = self._bench.call(worker, "share", job=job, shared=folder, probe=probe)
             self._shared[key, precision] = folder, reference
         return self._shared[key, precision]
 
@@ -78,7 +80,7 @@ class Preparation:
                     "anything against; try a larger batch or input, or say `numerics: skip`",
                 )
             file = str(Path(folder) / "probe.npz")
-            self._bench.call(worker, "probe", probe=self._probe, file=file)
+            self._bench.call(worker, "probe", probe=plan_probe(entrant.job, self._baseline.job), file=file)
             with np.load(reference.probe_file) as expected, np.load(file) as weights:
                 if difference := numerics.probe_difference(expected, weights):
                     raise NotTimedError("mismatch", difference)

@@ -27,7 +27,7 @@ def run_replicate(
 
     def start(side: Entrant) -> None:
         workers[side], first_steps[side] = stack.enter_context(bench.opened(side))
-        # Where slow steps recur, the timing starts at a random point between two, so that none is over- or undercounted.
+        # Where slow steps recur, timing starts at a random point between two, so that they get their true share.
         warmup = side.pace.warmup_steps + bench.random.randrange(side.pace.spacing)
         bench.turn(workers[side], ceil(warmup / side.pace.repeat), side.pace.repeat)
 

@@ -51,6 +51,8 @@ def read_tree(file: Path) -> Node:
 
 
 def parse_tree(text: str, source: str, folder: Path, *, numbered: bool = False) -> Node:
+    values = 0
+
     def place(mark: Any) -> str:
         return f"{source}:{mark.line + 1}" if numbered and mark else source
 
@@ -92,7 +94,6 @@ def parse_tree(text: str, source: str, folder: Path, *, numbered: bool = False) 
                 merged = part.value | merged
         return merged | own
 
-    values = 0
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
@@ -109,11 +110,11 @@ class _Loader(yaml.SafeLoader):
 
     _depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> Any:
         self._depth += 1
         if self._depth > MOST_DEPTH:
             problem = f"nested deeper than the limit of {MOST_DEPTH} levels"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.peek_event().start_mark)
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
         node = super().compose_node(parent, index)
         self._depth -= 1
         return node

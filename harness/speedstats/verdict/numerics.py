@@ -5,9 +5,11 @@ A tensor's update agrees when, in L2 norms,
     |update - exact| <= floor · |exact| + MARGIN · |plain - exact| + rounding
 
 `plain` is the stock framework at the same precision. That term adapts to the model, and the floor keeps one lucky
-plain run from rejecting correct code. `rounding` is what float32 loses in storing the weights.
+plain run from rejecting correct code. `rounding` is what float32 loses in storing the weights. Some updates are exactly
+zero, such as a bias's before a BatchNorm, so the floor applies to at least a tenth of the layer's largest update.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import hypot, isclose, isfinite
@@ -16,14 +18,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speedstats_models.contract.job import Job
-from speedstats_models.contract.messages import Outcome, Probe, Reference
-from speedstats_models.contract.optimization import Schedule
+from speedstats_models.contract.messages import Outcome, Reference
 
 Arrays = Mapping[str, NDArray[np.floating]]
 
 MARGIN = 3
+_LAYER_SHARE = 0.1
 _EPSILON = float(np.finfo(np.float32).eps)
-_LONGEST_PROBE = 256
 _PROBE_TOLERANCE = 1e-3
 
 
@@ -50,13 +51,6 @@ def floors_for(job: Job) -> Floors:
     return _FLOORS["fp16" if tf32 or job.precision == "amp" else job.precision]
 
 
-def plan_probe(schedule: Schedule) -> Probe:
-    """Long enough to pass the schedule's last event, which is brought forward if it lies far off."""
-    horizon = schedule.horizon()
-    scale = min(1.0, _LONGEST_PROBE / max(horizon, 1))
-    return Probe(steps=max(12, schedule.scaled(scale).horizon() + 4), schedule_scale=scale)
-
-
 @dataclass(frozen=True)
 class Deviation:
     what: str
@@ -78,11 +72,17 @@ def step_deviations(
     """Each tensor in the model's order, then the loss, then the whole update."""
     found, whole = [], []
     parameters = set(reference.parameters)
+    sizes = {name: _norm(expected) for name, expected in exact.items()}
+    layer_sizes: defaultdict[tuple[str, bool], float] = defaultdict(float)
+    layers = {name: (name.rpartition(".")[0], name in parameters) for name in exact}
+    for name, layer in layers.items():
+        layer_sizes[layer] = max(layer_sizes[layer], sizes[name])
     for name, expected in exact.items():
-        error, size = _norm(updates[name] - expected), _norm(expected)
+        error, size = _norm(updates[name] - expected), sizes[name]
         slack = MARGIN * reference.plain_errors[name] + 2 * _EPSILON * reference.weight_norms[name]
         floor = floors.tensor if name in parameters else floors.statistic
-        found.append(Deviation(f"the update of {name}", error, size, floor * size + slack))
+        scale = max(size, _LAYER_SHARE * layer_sizes[layers[name]])
+        found.append(Deviation(f"the update of {name}", error, size, floor * scale + slack))
         if name in parameters:
             whole.append((error, size, slack))
     loss = reference.exact.loss

@@ -3,17 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from speedstats_models.contract.job import Job
+
 # In a case's folder. All are NumPy archives, so that any framework can read them.
-WEIGHTS_FILE = "weights.npz"
+WEIGHTS_FILE = "weights.npz"  # as the model's author starts it; these are timed
+CALM_WEIGHTS_FILE = "calm_weights.npz"  # well conditioned, for the numerics check
 BATCHES_FILE = "batches.npz"
 
 
 @dataclass(frozen=True)
 class Probe:
-    """How to drive the optimizer and schedule alone: for how many steps, with the schedule shortened how much."""
+    """A run of a job's optimizer and schedule alone, on prescribed gradients."""
 
+    job: Job
     steps: int
-    schedule_scale: float
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Starting weights on which rounding errors stay small.
 
 A deep BatchNorm network at its usual random start is chaotic: ResNet50's first float32 gradient is percents away
-from float64's. Two changes calm it, and neither alters the work of a step. Each residual branch ends in a small
+from float64's. Two changes calm it. Each residual branch ends in a small
 scale, so that a block stays near the identity (0 would leave the branch without a gradient). And every other
 BatchNorm gets a positive shift, so that most units, but not all, are on the straight part of their ReLU.
 """
@@ -13,29 +13,29 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 BRANCH_SCALE = 0.1
-SHIFT = 1.0
+SHIFT = 1.5
 
 
-def condition(model: nn.Module, inputs: Tensor) -> Tensor:
-    """Change the model's BatchNorm parameters in place. Returns its output on `inputs` before the change."""
-    layers = [layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.affine]
+def condition(model: nn.Module, inputs: Tensor) -> None:
+    """Change the model's BatchNorm parameters in place."""
+    if not (layers := [layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.affine]):
+        return
     made_by: dict[Any, _BatchNorm] = {}
 
     def remember(layer: Any, _: object, output: Tensor) -> None:
         made_by[output.grad_fn] = layer
 
     hooks = [layer.register_forward_hook(remember) for layer in layers]
-    output: Tensor = model(inputs)
+    last = model(inputs).grad_fn
     for hook in hooks:
         hook.remove()
-    branch_ends = _branch_ends(getattr(output, "grad_fn", None), made_by)
+    branch_ends = _branch_ends(last, made_by)
     with torch.no_grad():
         for layer in layers:
             if layer in branch_ends:
                 layer.weight.fill_(BRANCH_SCALE)
             else:
                 layer.bias.fill_(SHIFT)
-    return output
 
 
 def _branch_ends(last: Any, made_by: dict[Any, _BatchNorm]) -> set[_BatchNorm]:

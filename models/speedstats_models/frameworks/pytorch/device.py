@@ -31,11 +31,12 @@ def open_device(job: Job) -> torch.device:
 
 def settings() -> dict[str, Any]:
     """The settings as they stand now, whoever set them."""
+    cudnn: Any = torch.backends.cudnn
     return {
         "torch": str(torch.__version__),
         "threads": torch.get_num_threads(),
         "tf32_matmul": torch.backends.cuda.matmul.fp32_precision == "tf32",
-        "tf32_cudnn": torch.backends.cudnn.conv.fp32_precision == "tf32",
+        "tf32_cudnn": cudnn.conv.fp32_precision == "tf32",
         "cudnn_benchmark": torch.backends.cudnn.benchmark,
         "cudnn": torch.backends.cudnn.version() if torch.cuda.is_initialized() else None,
     }

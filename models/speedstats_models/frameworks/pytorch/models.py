@@ -4,6 +4,7 @@ from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import find_spec
 
+import torch
 from torch import nn
 
 from speedstats_models.contract.errors import WorkloadError

@@ -50,7 +50,7 @@ class _SGDW(torch.optim.SGD):
     """torch's SGD with the decay kept out of the momentum, which torch itself does not offer."""
 
     def __init__(self, parameters: Iterable[torch.nn.Parameter], weight_decay: float, **arguments: Any) -> None:
-        super().__init__(parameters, **{**arguments, "fused": None})
+        super().__init__(parameters, **arguments)
         self.decay = weight_decay
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]

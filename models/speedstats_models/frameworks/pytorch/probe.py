@@ -5,13 +5,11 @@ gradients are prescribed, so every step of a long run can be compared.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from speedstats_models.contract.job import Job
 from speedstats_models.contract.messages import Probe
 from speedstats_models.frameworks.pytorch.state import save_tensors
 
@@ -32,12 +30,6 @@ class ProbeModel(nn.Module):
 
 def probe_loss(output: Tensor, _: Tensor) -> Tensor:
     return output.sum()
-
-
-def probe_job(job: Job, probe: Probe) -> Job:
-    """The job with its schedule shortened. Optimizers work in float32, and `to_static` leaves them eager."""
-    workload = replace(job.model, schedule=job.model.schedule.scaled(probe.schedule_scale), channels_last=False)
-    return replace(job, workload=workload, precision="fp32", mode="eager" if job.mode == "to_static" else job.mode)
 
 
 def run_probe(model: ProbeModel, step: Callable[[Tensor, Tensor], object], probe: Probe, file: Path) -> None:

@@ -13,14 +13,14 @@ from torch.nn.functional import cross_entropy
 
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.job import Job
-from speedstats_models.contract.messages import BATCHES_FILE, WEIGHTS_FILE, Outcome, Probe, Reference
+from speedstats_models.contract.messages import BATCHES_FILE, CALM_WEIGHTS_FILE, WEIGHTS_FILE, Outcome, Probe, Reference
 from speedstats_models.frameworks.pytorch.conditioning import condition
 from speedstats_models.frameworks.pytorch.device import open_device
 from speedstats_models.frameworks.pytorch.models import build_model
 from speedstats_models.frameworks.pytorch.optimization import build_optimizer, build_scheduler
-from speedstats_models.frameworks.pytorch.probe import ProbeModel, probe_job, probe_loss, run_probe
+from speedstats_models.frameworks.pytorch.probe import ProbeModel, probe_loss, run_probe
 from speedstats_models.frameworks.pytorch.randomness import switch_off_randomness
-from speedstats_models.frameworks.pytorch.state import model_state, read_tensors, save_tensors
+from speedstats_models.frameworks.pytorch.state import model_state, save_tensors
 from speedstats_models.frameworks.pytorch.stepper import LOSS_SCALE
 
 BATCHES = 4  # steps cycle through these
@@ -28,8 +28,8 @@ _HALVES = {"amp": torch.float16, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
-    assert job.batch_size
     job = replace(job, framework="torch", ops="stock")
+    assert job.batch_size
     open_device(job)
     model = build_model(job)
     inputs = torch.randn(BATCHES, job.batch_size, *job.model.input_shape)
@@ -42,7 +42,9 @@ def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
         return None
 
     random_layers = switch_off_randomness(model, sample)
-    start = {name: value.to(job.device) for name, value in read_tensors(folder / WEIGHTS_FILE).items()}
+    condition(model, sample)
+    start = {name: value.to(job.device, copy=True) for name, value in model_state(model).items()}
+    save_tensors(folder / CALM_WEIGHTS_FILE, start)
 
     def step_in(dtype: torch.dtype, half: torch.dtype | None) -> tuple[float, dict[str, Tensor]]:
         model.to(job.device, dtype).load_state_dict(start, strict=False)
@@ -60,7 +62,7 @@ def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
         ) from None
     save_tensors(folder / "updates.npz", exact)
     probe_model = ProbeModel().double()
-    run_probe(probe_model, _plain_step(probe_job(job, probe), probe_model, probe_loss), probe, folder / "probe.npz")
+    run_probe(probe_model, _plain_step(probe.job, probe_model, probe_loss), probe, folder / "probe.npz")
     return Reference(
         exact=Outcome(loss, str(folder / "updates.npz"), random_layers),
         probe_file=str(folder / "probe.npz"),
@@ -74,7 +76,7 @@ def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
 def _output_shape(job: Job, model: nn.Module, sample: Tensor) -> torch.Size:
     shape = [job.batch_size, *job.model.input_shape]
     try:
-        output = condition(model, sample)
+        output = model(sample)
     except (RuntimeError, ValueError, AssertionError) as error:
         raise WorkloadError(f"{job.model.model} cannot train on inputs of shape {shape}: {error}") from None
     if not isinstance(output, Tensor) or output.dim() < 2 or not output.requires_grad:

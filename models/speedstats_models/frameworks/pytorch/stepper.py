@@ -28,7 +28,7 @@ def place_model(job: Job, model: nn.Module) -> nn.Module:
     """Move the model to the job's device, in its layout and with its ops."""
     model = model.to(job.device)
     if job.model.channels_last:
-        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = model.to(memory_format=torch.channels_last)
     if job.ops == "fused":
         from speedstats_models.fusion import fuse
 

@@ -11,10 +11,10 @@ from torch.nn.functional import cross_entropy
 from speedstats_models import kernel_log
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.job import NETS, Job, model_source
-from speedstats_models.contract.messages import BATCHES_FILE, WEIGHTS_FILE, Facts, Outcome, Probe
+from speedstats_models.contract.messages import BATCHES_FILE, CALM_WEIGHTS_FILE, WEIGHTS_FILE, Facts, Outcome, Probe
 from speedstats_models.frameworks.pytorch import device
 from speedstats_models.frameworks.pytorch.models import build_model
-from speedstats_models.frameworks.pytorch.probe import ProbeModel, probe_job, probe_loss, run_probe
+from speedstats_models.frameworks.pytorch.probe import ProbeModel, probe_loss, run_probe
 from speedstats_models.frameworks.pytorch.randomness import switch_off_randomness
 from speedstats_models.frameworks.pytorch.state import load_shared, model_state, read_tensors, save_tensors
 from speedstats_models.frameworks.pytorch.stepper import build_stepper, place_inputs, place_model
@@ -23,7 +23,8 @@ from speedstats_models.memory import peak_resident_mb
 
 class Training:
     def __init__(self, job: Job, shared: Path, *, checked: bool) -> None:
-        self._job, self._weights = job, shared / WEIGHTS_FILE
+        self._job, self._checked = job, checked
+        self._weights = shared / (CALM_WEIGHTS_FILE if checked else WEIGHTS_FILE)
         device.open_device(job)
         batches = read_tensors(shared / BATCHES_FILE)
         model = _build_blank(job) if job.model.model in NETS and not checked else build_model(job)
@@ -60,10 +61,10 @@ class Training:
 
     def probe(self, probe: Probe, file: Path) -> None:
         model = ProbeModel().to(self._job.device)
-        run_probe(model, build_stepper(probe_job(self._job, probe), model, probe_loss).step, probe, file)
+        run_probe(model, build_stepper(probe.job, model, probe_loss).step, probe, file)
 
     def facts(self) -> Facts:
-        if not self._loss.isfinite():
+        if not self._checked and not self._loss.isfinite():  # a checked job's rate is meant for one step only
             raise WorkloadError(f"training diverged: the loss is {self._loss.item()}")
         on_host: dict[str, Any] = {"device": "cpu", "peak_memory_mb": peak_resident_mb()}
         return Facts(

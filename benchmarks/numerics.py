@@ -1,0 +1,67 @@
+"""How much of the numerics check's tolerance correct code uses, over seeds. Above 100% it would be rejected.
+
+python -m benchmarks.numerics --model resnet50 --precision fp32 --precision bf16 --seeds 10
+"""
+
+import tempfile
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+
+from speedstats.measure.machine import choose_device
+from speedstats.verdict import numerics
+from speedstats.verdict.check_jobs import plan_probe
+from speedstats_models.contract.job import Job, ModelWorkload
+from speedstats_models.contract.optimization import Optimizer
+from speedstats_models.frameworks import open_training
+from speedstats_models.frameworks.pytorch.reference import share
+
+
+def tolerance_used(job, contenders):
+    """For each (mode, ops): the check that comes nearest to its limit, and the plain framework's own error."""
+    with tempfile.TemporaryDirectory() as shared, tempfile.TemporaryDirectory() as own:
+        reference = share(job, Path(shared), plan_probe(job, job))
+        exact = dict(np.load(reference.exact.updates_file))
+        for mode, ops in contenders:
+            training = open_training(replace(job, mode=mode, ops=ops), Path(shared), checked=True)
+            training.step()
+            outcome = training.outcome(Path(own))
+            updates = np.load(outcome.updates_file)
+            found = numerics.step_deviations(reference, exact, outcome, updates, numerics.floors_for(job))
+            worst = max(found, key=lambda each: each.error / each.allowed if each.error else 0)
+            yield {
+                "contender": f"{ops} {mode}",
+                "used %": 100 * worst.error / worst.allowed,
+                "by": worst.what,
+                "whole error %": 100 * found[-1].error / found[-1].size,
+                "whole allowed %": 100 * found[-1].allowed / found[-1].size,
+            }
+
+
+@click.command()
+@click.option("--model", "models", multiple=True, default=["resnet50", "mobilenet_v2"])
+@click.option("--precision", "precisions", multiple=True, default=["fp32", "bf16"])
+@click.option("--mode", "modes", multiple=True, default=["eager", "graph", "to_static"])
+@click.option("--ops", "all_ops", multiple=True, default=["stock", "fused"])
+@click.option("--batch-size", default=2)
+@click.option("--size", default=224)
+@click.option("--seeds", default=10)
+def main(models, precisions, modes, all_ops, batch_size, size, seeds):
+    rows = []
+    for model, precision, seed in product(models, precisions, range(seeds)):
+        workload = ModelWorkload(model, (3, size, size), optimizer=Optimizer(momentum=0.9, weight_decay=1e-4))
+        job = Job(workload, batch_size=batch_size, precision=precision, device=choose_device("auto"), seed=seed)
+        rows += [
+            {"model": model, "precision": precision, **row} for row in tolerance_used(job, product(modes, all_ops))
+        ]
+    table = pd.DataFrame(rows)
+    worst = table.loc[table.groupby(["model", "precision", "contender"])["used %"].idxmax()]
+    click.echo(worst.to_string(index=False, float_format="%.2f"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""The jobs that the numerics check runs. Every contender's is adjusted alike, by what the baseline's needs."""
+
+from dataclasses import replace
+
+from speedstats_models.contract.job import Job
+from speedstats_models.contract.messages import Probe
+
+_LEAST_RATE = 0.01
+_LONGEST_PROBE = 256
+
+
+def checked_job(job: Job, baseline: Job) -> Job:
+    """The job for the one step that is compared with float64. Only numbers change, not the code that runs.
+
+    A tiny first rate is raised, or the update would drown in the weights' rounding. Adam's epsilon is raised to 1:
+    otherwise its first update is the gradient's sign, which is noise wherever the gradient is near zero.
+    """
+    first_rate = baseline.model.optimizer.lr / (baseline.model.schedule.warmup + 1)
+    optimizer = job.model.optimizer
+    if 0 < first_rate < _LEAST_RATE:
+        optimizer = replace(optimizer, lr=optimizer.lr * _LEAST_RATE / first_rate)
+    if optimizer.name == "adam":
+        optimizer = replace(optimizer, eps=1.0)
+    return replace(job, workload=replace(job.model, optimizer=optimizer))
+
+
+def plan_probe(job: Job, baseline: Job) -> Probe:
+    """The job's own optimizer, until past the schedule's last event, which is brought forward if it lies far off.
+
+    Optimizers work in float32 at every precision, and `to_static` leaves them eager.
+    """
+    scale = min(1.0, _LONGEST_PROBE / max(baseline.model.schedule.horizon(), 1))
+    workload = replace(job.model, schedule=job.model.schedule.scaled(scale))
+    mode = "eager" if job.mode == "to_static" else job.mode
+    steps = max(12, baseline.model.schedule.scaled(scale).horizon() + 4)
+    return Probe(replace(job, workload=workload, precision="fp32", mode=mode), steps)
