@@ -31,3 +31,12 @@ class NanAtSeventhStep(nn.Linear):
     def forward(self, x):
         self.steps += self.training
         return super().forward(x.flatten(1)) + (torch.nan if self.steps == 7 else 0)
+
+
+class TwoOutputsInTraining(nn.Linear):
+    def __init__(self):
+        super().__init__(64, 10)
+
+    def forward(self, x):
+        scores = super().forward(x.flatten(1))
+        return (scores, scores) if self.training else scores

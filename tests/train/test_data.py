@@ -38,6 +38,8 @@ def read_list(root, text):
         CLEAN.replace("g ", "g\t"),
         CLEAN.replace("g ", "g   0"),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("\n", ".0\n"),
+        "".join(f'"{path}"\t"{label}"\n' for label, path in enumerate(PATHS)),
     ],
 )
 def test_lists_as_people_save_them(tmp_path, text):

@@ -127,6 +127,11 @@ def test_a_last_batch_that_batch_norm_cannot_take_is_refused_at_the_start(train)
     assert len(train("batch_size=33", name="spatial").lines("Iter")) == 4
 
 
+def test_auxiliary_outputs_are_explained(train):
+    with pytest.raises(WorkloadError, match=r"must return one tensor .* not tuple"):
+        train(model="TwoOutputsInTraining")
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [

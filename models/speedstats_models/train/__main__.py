@@ -1,5 +1,6 @@
 """The trainer's process. Its one argument is the descriptor on which the run is described."""
 
+import io
 import multiprocessing
 import signal
 import socket
@@ -13,6 +14,8 @@ from speedstats_models.train.endings import BrokenError, Stop, StoppedError
 
 def main(descriptor: int) -> int:
     stop = Stop()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not fit the terminal's encoding
     with socket.socket(fileno=descriptor) as connection:
         training = Channel(connection).receive()["training"]
 

@@ -1,5 +1,6 @@
 """From image files to batches of bytes. This is what the loader's workers run."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,7 @@ class ImageBatches(Dataset[Tensor | WorkloadError]):
     def __init__(self, samples: Samples, data: Data, shape: tuple[int, ...], *, training: bool) -> None:
         self._root = samples.root
         # One array, because reading Python strings makes each worker copy the pages that they lie in.
-        self._paths = np.array([path.encode(errors="surrogateescape") for path in samples.paths])
+        self._paths = np.array([os.fsencode(path) for path in samples.paths])
         channels, height, width = shape
         self._mode = "RGB" if channels == 3 else "L"
         augment = data.augment if training else ()
@@ -44,7 +45,7 @@ class ImageBatches(Dataset[Tensor | WorkloadError]):
 
     def __getitem__(self, order: Order) -> Tensor | WorkloadError:
         """An error is returned, since the loader would rewrite a raised one as a traceback."""
-        files = [self._root / path.decode(errors="surrogateescape") for path in self._paths[order.indices]]
+        files = [self._root / os.fsdecode(path) for path in self._paths[order.indices]]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(order.seed)
             try:

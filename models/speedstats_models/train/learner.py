@@ -2,6 +2,7 @@
 
 import random
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ class Learner:
         if run.weights and not run.resume:
             load_weights(model, read_weights(Path(run.weights)), Path(run.weights), run.weights_skip)
         self.model = place_model(job, model)
-        self._stepper = build_stepper(job, self.model, nn.CrossEntropyLoss(label_smoothing=run.label_smoothing))
+        self._stepper = build_stepper(job, self.model, partial(_loss, smoothing=run.label_smoothing))
         self.step = self._stepper.step
         self._epoch_scheduler = None
         if run.schedule_unit == "epoch":
@@ -61,7 +62,7 @@ class Learner:
         with torch.no_grad():
             output = self.model(inputs)
         self.model.train()
-        return nn.functional.cross_entropy(output, labels), output
+        return _loss(output, labels, smoothing=0.0), output
 
     def is_finite(self) -> bool:
         tensors = (*self.model.parameters(), *self.model.buffers())
@@ -96,7 +97,16 @@ def _count_outputs(model: nn.Module, job: Job) -> int:
             output = model.eval()(torch.zeros(2, *shape))
     except (RuntimeError, ValueError, AssertionError) as error:
         raise WorkloadError(f"{job.model.model} cannot take the input_shape {list(shape)}: {error}") from None
-    if not isinstance(output, Tensor) or output.dim() != 2:
-        raise WorkloadError(f"{job.model.model} must return one tensor, with a row of class scores for each sample")
     model.train()
-    return output.shape[1]
+    return _class_scores(output).shape[1]
+
+
+def _loss(output: object, labels: Tensor, smoothing: float) -> Tensor:
+    return nn.functional.cross_entropy(_class_scores(output), labels, label_smoothing=smoothing)
+
+
+def _class_scores(output: object) -> Tensor:
+    if isinstance(output, Tensor) and output.dim() == 2:
+        return output
+    found = f"the shape {list(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
+    raise WorkloadError(f"the model must return one tensor with a row of class scores for each sample, not {found}")

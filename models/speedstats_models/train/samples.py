@@ -13,7 +13,8 @@ from speedstats_models.contract.training import Source
 IMAGE_SUFFIXES = frozenset(
     (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 )
-_LINE = re.compile(r"(?P<path>.+?)\s+(?P<label>[-+]?[0-9]{1,18})")
+# Spreadsheets and pandas may quote either field, and write 3 as 3.0.
+_LINE = re.compile(r'("?)(?P<path>.+?)\1\s+("?)(?P<label>[-+]?[0-9]{1,18})(?:\.0+)?\3')
 
 
 @dataclass
@@ -72,8 +73,9 @@ def _read_list(file: Path, root: Path) -> Samples:
                 f"{file}:{number}: expected a path, a space and a whole-number label, as in `cat/001.jpg 3`, "
                 f"not `{line[:200]}`"
             )
+        written = os.fsdecode(match["path"].encode())  # the same file in any locale
         # Windows writes backslashes, which elsewhere may be part of a name.
-        path = next((each for each in (match["path"], match["path"].replace("\\", "/")) if _exists(root, each)), None)
+        path = next((each for each in (written, written.replace("\\", "/")) if _exists(root, each)), None)
         if path is None:
             raise WorkloadError(
                 f"{file}:{number}: there is no file {root / match['path']} "
