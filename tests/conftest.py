@@ -11,6 +11,12 @@ settings.load_profile("seeded")
 os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_dir() / "inductor"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_machine_lock(tmp_path_factory):
+    """Tests assert no speed, so they neither wait for a real run nor hold one up."""
+    os.environ["SPEEDSTATS_LOCK"] = str(tmp_path_factory.mktemp("lock"))
+
+
 @pytest.fixture
 def shared():
     """The folder of outside samples beside the checkout."""

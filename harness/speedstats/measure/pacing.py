@@ -13,7 +13,7 @@ PILOT_PATIENCE = 8  # times its least length, for steps that do not settle
 
 _LEAST_BUDGET_MS = 20_000.0
 _BUDGET_ROUNDS = 120
-_MOST_REPLICATES, _FEWEST_REPLICATES = 40, 8  # that a budget should hold
+_MOST_REPLICATES, _USUAL_REPLICATES, _FEWEST_REPLICATES = 40, 20, 8  # that a budget should hold
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,10 @@ def replicate_rounds(baseline: Pace, candidate: Pace, budget_ms: float, startup_
     timing them. A replicate should also reach from one slow step to the next.
     """
     round_ms = baseline.turn_ms + candidate.turn_ms
-    shortest = min(budget_ms, default_budget_ms(baseline, candidate)) / _MOST_REPLICATES / round_ms
-    wanted = max(shortest, startup_rounds, *(side.rounds_for(side.spacing) for side in (baseline, candidate)))
+    usual_rounds = default_budget_ms(baseline, candidate) / round_ms  # a larger budget must not slow easy verdicts
+    wanted = max(
+        min(budget_ms / round_ms, usual_rounds) / _MOST_REPLICATES,
+        min(startup_rounds, usual_rounds / _USUAL_REPLICATES),
+        *(side.rounds_for(side.spacing) for side in (baseline, candidate)),
+    )
     return min(wanted, budget_ms / _FEWEST_REPLICATES / round_ms)

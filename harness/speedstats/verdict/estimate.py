@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-CONFIDENCE = 0.98  # two-sided: a candidate right on its threshold fails at most 1% of runs
-LOOKS = (5, 6, 7, 8, 10, 12, 15, 19, 24, 30, 40, 60, 100, 200)
+CONFIDENCE = 0.95
+LOOKS = (5, 6, 8, 10, 13, 17, 24, 40, 100)
 FEWEST_REPLICATES = 3  # taken even if the budget is too small for them
 _WIDEST = 20.0  # in log units; keeps the bounds of a hopeless interval finite
 

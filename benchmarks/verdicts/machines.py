@@ -1,0 +1,149 @@
+"""Machines that exist only as noise. They stand in for the worker pool, so the real scheduler runs on a fake clock.
+
+A contender's `args` describe its step: `ms`, and optionally `slow_every` with `slow_ms`, and `slow_first`.
+"""
+
+import csv
+from dataclasses import dataclass
+from math import exp, sqrt
+from pathlib import Path
+from random import Random
+from tempfile import gettempdir
+
+from speedstats.measure.bench import Bench
+from speedstats.measure.case import measure_case
+from speedstats.measure.progress import Progress
+from speedstats.suite.schema import Contender, Suite
+from speedstats.verdict.estimate import error_rate
+from speedstats_models.contract.messages import Facts
+from speedstats_reports.result import Case
+
+_QUIET = Progress(quiet=True)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Standard deviations are relative. The defaults are those of the recorded ResNet50 steps."""
+
+    step: float = 0.021
+    drift: float = 0.04  # wanders with a memory of a minute
+    process: float = 0.0  # a process's own speed
+    spike_chance: float = 0.0
+    spike: tuple[float, float] = (1.1, 1.4)  # how many times as long such a step takes
+    heavy_tails: bool = False  # Student's t with 3 degrees of freedom
+
+
+class Machine:
+    """`start_ms` is what a new process costs before its first step."""
+
+    def __init__(self, seed, start_ms):
+        self.random, self.start_ms, self.now_ms = Random(seed), start_ms, 0.0
+        self.log = []  # the name of the side that took each turn
+
+    def start(self, contender):
+        self.wait(self.start_ms)
+        return Process(self, contender)
+
+    def wait(self, ms):
+        self.now_ms += ms
+
+    def new_replicate(self, contenders):
+        pass
+
+
+class Simulated(Machine):
+    def __init__(self, noise, seed, start_ms=20.0):
+        super().__init__(seed, start_ms)
+        self.noise = noise
+        self.level = self.random.gauss(0, noise.drift)
+
+    def wait(self, ms):
+        super().wait(ms)
+        kept = exp(-ms / 60_000)
+        self.level = kept * self.level + self.random.gauss(0, self.noise.drift * sqrt(1 - kept**2))
+
+    def new_process(self, contender):
+        return self.random.gauss(0, self.noise.process)
+
+    def slowness(self, offset):
+        draw = self.random.gauss(0, self.noise.step)
+        if self.noise.heavy_tails:
+            draw = min(draw / sqrt(self.random.gammavariate(1.5, 2) / 3), 3)
+        spike = self.random.uniform(*self.noise.spike) if self.random.random() < self.noise.spike_chance else 1
+        return exp(self.level + offset + draw) * spike
+
+
+class Replayed(Machine):
+    """Plays a recording of two identical workers from a random point. A step takes its side's next recorded one."""
+
+    def __init__(self, recording, seed, start_ms):
+        super().__init__(seed, start_ms)
+        self.recording = recording
+        self.cursor = self.random.randrange(len(recording))
+        self.sides = self.random.sample("ab", 2)
+
+    def start(self, contender):
+        self.cursor += round(self.start_ms / 260)
+        return super().start(contender)
+
+    def new_process(self, contender):
+        return self.sides[contender.name != "baseline"]
+
+    def slowness(self, side):
+        while True:
+            self.cursor += 1
+            recorded_side, slowness = self.recording[self.cursor % len(self.recording)]
+            if recorded_side == side:
+                return slowness
+
+
+def read_recording(file):
+    with Path(file).open() as stream:
+        rows = [(row["side"], float(row["step_ms"])) for row in csv.DictReader(stream)]
+    mean = sum(ms for _, ms in rows) / len(rows)
+    return [(side, ms / mean) for side, ms in rows]
+
+
+class Process:
+    def __init__(self, machine, contender):
+        self.machine, self.contender, self.steps = machine, contender, 0
+        self.identity = machine.new_process(contender)
+
+    def call(self, name, timeout, /, samples=0, repeat=0, **_):
+        if name == "open":
+            return self.step() / 1000
+        if name == "facts":
+            return Facts(device="cpu", peak_memory_mb=100.0, kernels=[])
+        self.machine.log.append(self.contender.name)
+        return [sum(self.step() for _ in range(repeat)) for _ in range(samples)]
+
+    def step(self):
+        self.steps += 1
+        args = self.contender.args
+        ms = args["ms"] * (2 if self.steps <= args.get("slow_first", 0) else 1)
+        if "slow_every" in args and self.steps % args["slow_every"] == 0:
+            ms += args["slow_ms"]
+        ms *= self.machine.slowness(self.identity)
+        self.machine.wait(ms)
+        return ms
+
+    def close(self):
+        pass
+
+
+def step_suite(baseline, *candidates, step="steps.py:work", **keys):
+    """A suite of step workloads, from each side's `args`."""
+    return Suite(
+        baseline=Contender(name="baseline", step=step, args=baseline),
+        candidates=[
+            Contender(name=f"candidate{index or ''}", step=step, args=args) for index, args in enumerate(candidates)
+        ],
+        **keys,
+    )
+
+
+def judge(machine, suite, comparisons=1):
+    """Our verdicts on a fake machine, as in a run of that many comparisons."""
+    clock, random = lambda: machine.now_ms / 1000, Random(machine.random.random())
+    bench = Bench(suite, "cpu", machine, Path(gettempdir()), _QUIET, error_rate(comparisons), clock, random)
+    return list(measure_case(bench, Case(), suite.candidates))

@@ -1,0 +1,110 @@
+"""False alarms, catches, coverage and time, for our rule and its peers, on simulated and recorded noise.
+
+python -m benchmarks.verdicts.simulate [--traces FOLDER] [--suites 200]
+
+Rates are for suites of 10 comparisons. Seconds are for a run of one, half of them on identical code and half 5% slower.
+"""
+
+from functools import partial
+from itertools import count
+from pathlib import Path
+from statistics import mean
+
+import click
+import pandas as pd
+
+from benchmarks.verdicts.machines import Noise, Replayed, Simulated, judge, read_recording, step_suite
+from benchmarks.verdicts.peers import RULES, process_times
+
+COMPARISONS = 10  # in a suite
+NOISES = {
+    "drift": Noise(),
+    "spikes": Noise(spike_chance=0.01),
+    "heavy tails": Noise(heavy_tails=True),
+    "process offsets": Noise(process=0.009),
+    "large spikes": Noise(spike_chance=0.005, spike=(2, 4)),
+}
+# ResNet50 at batch 1 on the machine of the recordings: a step, a forked and a fresh process, and our one-off costs
+# (importing torch, the float64 step and the numerics check).
+RESNET_MS, FORKED_MS, FRESH_MS, ONE_OFF_S = 260, 750, 5000, 10
+
+
+def ours(new_machine, ms, suites, **keys):
+    seeds = count()
+
+    def run(slowdown, comparisons=COMPARISONS):
+        machine = new_machine(next(seeds))
+        (comparison,) = judge(machine, step_suite({"ms": ms}, {"ms": ms * slowdown}, **keys), comparisons)
+        low, high = comparison.interval
+        return {"verdict": comparison.verdict, "held": low <= 1 / slowdown <= high, "s": machine.now_ms / 1000}
+
+    same = [[run(1) for _ in range(COMPARISONS)] for _ in range(suites)]
+    slower = [run(1.05) for _ in range(2 * suites)]
+    return {
+        "false alarm %": 100 * mean(any(each["verdict"] == "fail" for each in suite) for suite in same),
+        "5% caught %": 100 * mean(each["verdict"] == "fail" for each in slower),
+        "same passes %": 100 * mean(each["verdict"] == "pass" for suite in same for each in suite),
+        "coverage %": 100 * mean(all(each["held"] for each in suite) for suite in same),
+        "seconds": mean(run(slowdown, comparisons=1)["s"] for slowdown in (1, 1.05) for _ in range(suites)),
+    }
+
+
+def peer(rule, new_machine, ms, suites, effort=1):
+    seeds, seconds = count(), []
+
+    def run(slowdown):
+        machine, suite = new_machine(next(seeds)), step_suite({"ms": ms}, {"ms": ms * slowdown})
+        slower = rule(partial(process_times, machine), *suite.contenders, effort)
+        seconds.append(machine.now_ms / 1000)
+        return bool(slower)
+
+    return {
+        "false alarm %": 100 * mean(any(run(1) for _ in range(COMPARISONS)) for _ in range(suites)),
+        "5% caught %": 100 * mean(run(1.05) for _ in range(2 * suites)),
+        "seconds": mean(seconds),
+    }
+
+
+def peer_until_right(rule, new_machine, suites):
+    """The least effort at which a peer meets our two targets, or the most tried."""
+    for effort in (1, 2, 3, 4, 6, 8, 12):
+        row = peer(rule, new_machine, RESNET_MS, suites, effort)
+        if right := row["false alarm %"] <= 1 and row["5% caught %"] >= 95:
+            break
+    return {**row, "samples": f"{effort}x" if right else f"not right at {effort}x"}
+
+
+def show(title, rows):
+    click.echo(f"{title}\n{pd.DataFrame(rows).to_string(index=False, float_format='%.1f', na_rep='-')}\n")
+
+
+@click.command()
+@click.option("--suites", default=200, help="Suites of 10 comparisons of identical code, for each row.")
+@click.option("--traces", type=click.Path(exists=True, path_type=Path), help="Has {forked,fresh}-processes.csv.")
+@click.option("--peers/--no-peers", default=True)
+def main(suites, traces, peers):
+    rules = RULES if peers else {}
+    rows = []
+    for name, noise in NOISES.items():
+        machine = partial(Simulated, noise)
+        rows.append({"noise": name, "rule": "speedstats", **ours(machine, 30, suites, budget=20)})
+        rows += [{"noise": name, "rule": tool, **peer(rule, machine, 30, suites)} for tool, rule in rules.items()]
+    show("A 30 ms step, a budget of 20 s", rows)
+    if not traces:
+        return
+    forked, fresh = (
+        partial(Replayed, read_recording(traces / f"{kind}-processes.csv"), start_ms=cost)
+        for kind, cost in (("forked", FORKED_MS), ("fresh", FRESH_MS))
+    )
+    rows = []
+    for name, machine in (("speedstats", forked), ("speedstats, no shared parent", fresh)):
+        row = ours(machine, RESNET_MS, suites)
+        rows.append({"rule": name, **row, "seconds": row["seconds"] + ONE_OFF_S})
+    for tool, rule in rules.items():
+        rows.append({"rule": tool, **peer(rule, fresh, RESNET_MS, suites), "samples": "default"})
+        rows.append({"rule": tool, **peer_until_right(rule, fresh, suites)})
+    show("Recorded ResNet50 steps of 260 ms", rows)
+
+
+if __name__ == "__main__":
+    main()
