@@ -29,7 +29,7 @@ def same(one, other):
 )
 def test_a_resumed_run_ends_as_an_unbroken_one(train, digits, mode, ops, optimizer, unit, model):
     settings = (
-        *(f"mode={mode}", f"ops={ops}", optimizer, f"schedule_unit={unit}", "epochs=3"),
+        *(f"mode={mode}", f"ops={ops}", optimizer, f"schedule_unit={unit}", "epochs=4"),
         "workload.schedule={name: cosine, t_max: 10, warmup: 1}",
         *("data.augment=[crop, flip]", f"data.eval.list={digits}/few.txt"),
     )
