@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from speedstats_models.ops import backends, bn_launch
 from speedstats_models.ops.bn_spec import dense
@@ -55,8 +56,8 @@ class _BatchNorm(torch.autograd.Function):
         ctx: Any, x: Tensor, addend: Tensor | None, weight: Tensor | None, bias: Tensor | None, call: tuple[Any, ...]
     ) -> Tensor:
         kernel, rest, extras = call
-        y: Tensor
-        y, stats, mask = kernel(x, addend, weight, bias, *rest)
+        outputs: tuple[Tensor, ...] = kernel(x, addend, weight, bias, *rest)
+        y, stats, mask = outputs
         extras += stats, mask
         ctx.save_for_backward(x, weight, stats, mask)
         ctx.training, _, ctx.eps, ctx.activation = rest[3:]
@@ -99,7 +100,9 @@ def _differentiable_backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor, ...]:
 
 
 def _with_autograd(kernel: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Tensor, ...]:
-    if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args[:4])):
+    backward_mode = torch.is_grad_enabled() and torch._C._any_requires_grad(*args[:4])
+    # Forward mode has no formula here. The Function refuses it, where the bare kernel would drop the tangent.
+    if not backward_mode and forward_ad._current_level < 0:
         return tuple(kernel(*args))
     extras: list[Tensor] = []
     return _BatchNorm.apply(*args[:4], (kernel, args[4:], extras)), *extras
@@ -110,8 +113,7 @@ _library.impl("batch_norm", lambda *args: _with_autograd(_dispatched_forward, ar
 
 def apply(*args: Any) -> Tensor:
     """The output for the arguments of `bn_launch.forward`."""
-    y: Tensor
     if backends.is_traced(args[0]):
-        y = torch.ops.speedstats.batch_norm.default(*args)[0]
+        y: Tensor = torch.ops.speedstats.batch_norm.default(*args)[0]
         return y
     return _with_autograd(bn_launch.forward, args)[0]

@@ -1,8 +1,9 @@
 """BatchNorm below autograd: allocate the outputs, bind a kernel to tensors, run it.
 
 `bind_forward` and `bind_backward` check nothing and allocate only scratch memory, for callers that plan their own
-buffers. Their activations must all be `dense`, not empty, and alike in shape, layout and dtype; their per-channel
-tensors contiguous and of one dtype. An output may share its memory with an input.
+buffers. Their activations must all be `dense`, not empty, and alike in shape, layout and dtype, and start at a
+multiple of 16 bytes; their per-channel tensors must be contiguous and of one dtype.
+An output may share its memory with an input.
 """
 
 import torch
@@ -73,6 +74,11 @@ def dtype_of(*tensors: Tensor | None) -> torch.dtype:
     return torch.float32
 
 
+def _aligned(tensor: Tensor) -> Tensor:
+    """A view into a larger tensor can start anywhere."""
+    return tensor.clone() if tensor.data_ptr() % 16 else tensor
+
+
 def _mask_bytes(x: Tensor) -> int:
     lines, length = geometry(x).lines
     if backends.family(x) == "cuda":
@@ -108,14 +114,14 @@ def forward(
     activation: str | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """y, stats and mask, for activations of any layout. Training updates the running statistics and `batches`."""
-    x = dense(x)
+    x = _aligned(dense(x))
     outputs = forward_outputs(x, addend is not None and activation is not None)
     if x.numel() == 0:
         outputs[1].zero_()
         if training and batches is not None:
             batches.add_(1)
         return outputs
-    addend = None if addend is None else like(addend, x)
+    addend = None if addend is None else _aligned(like(addend, x))
     state = (weight, bias, running_mean, running_var, batches)
     bind_forward(x, addend, *state, training, momentum, eps, activation, *outputs)()
     return outputs
@@ -132,10 +138,10 @@ def backward(
     param: torch.dtype,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of x, the addend, the weight and the bias; the last two have dtype `param`."""
-    x = dense(x)
+    x = _aligned(dense(x))
     outputs = backward_outputs(x, with_addend, param)
     if x.numel() == 0:
         return outputs[0], outputs[1], outputs[2].zero_(), outputs[3].zero_()
-    grad_y = like(grad_y, x)
+    grad_y = _aligned(like(grad_y, x))
     bind_backward(grad_y, x, stats, mask, training, activation, *outputs)()
     return outputs

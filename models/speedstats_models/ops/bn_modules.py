@@ -114,7 +114,7 @@ class _FusedBatchNorm(_BatchNorm):
         return run_module(self, x, addend, self.activation)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, activation={self.activation!r}"
+        return f"{_BatchNorm.extra_repr(self)}, activation={self.activation!r}"
 
 
 class FusedBatchNorm1d(_FusedBatchNorm, nn.BatchNorm1d):

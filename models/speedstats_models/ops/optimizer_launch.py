@@ -51,6 +51,12 @@ def bind_step(
     return launch
 
 
+def prepare(example: Tensor) -> None:
+    """Do now what the first step on such tensors would have to, and could not while a CUDA graph is captured."""
+    if not backends.is_traced(example) and backends.family(example) == "cuda":
+        backends.kernels("optimizers", example).prepare(example)
+
+
 def _without_gaps(tensor: Tensor) -> Tensor:
     if tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last):
         return tensor
@@ -62,7 +68,7 @@ def _step(rule: str, *args: Any) -> None:
     """For any layouts: a tensor that does not fit is updated in a copy."""
     originals, rest = args[:5], args[5:]
     params = list(map(_without_gaps, originals[0]))
-    fitted = [params, *(list(map(like, column, params)) for column in originals[1:])]
+    fitted: list[Any] = [params, *(list(map(like, column, params)) for column in originals[1:])]
     bind_step(rule, *fitted, *rest)()
     grad_scale = rest[3]
     for column, copies in zip(originals, fitted, strict=True):

@@ -70,7 +70,11 @@ class FusedOptimizer(torch.optim.Optimizer, ABC):
     def init_state(self) -> None:
         """Create the state of every trainable parameter without taking a step, as capturing or tracing one needs."""
         for group in self.param_groups:
-            self._states((param for param in group["params"] if param.requires_grad), self._state_names(group))
+            params = [param for param in group["params"] if param.requires_grad]
+            for param in params:
+                backends.check_dtype("a parameter", param)
+                optimizer_launch.prepare(param)
+            self._states(params, self._state_names(group))
 
     def _states(self, params: Iterable[Tensor], names: tuple[str, ...]) -> list[dict[str, Tensor]]:
         states = []

@@ -237,7 +237,7 @@ def _backward_planes(block: Any) -> None:
             _write_gradients(a, plane * n + i, n - i, plane * vectors + vector, stats, offset, slope)
 
 
-_KERNELS = {
+_KERNELS: dict[tuple[type, bool], Kernel] = {
     (block, rows): Kernel(name, function, block)
     for name, block, rows, function in (
         ("bn_forward", ForwardArgs, True, _forward_rows),

@@ -1,0 +1,1 @@
+"""The CUDA kernels: their source, compiled by NVRTC on first use, and the code that launches them."""
