@@ -32,10 +32,10 @@ def tolerance_used(job, contenders):
             outcome = training.outcome(Path(own))
             updates = np.load(outcome.updates_file)
             found = numerics.step_deviations(reference, exact, outcome, updates, numerics.floors_for(job))
-            worst = max(found, key=lambda each: each.error / each.allowed if each.error else 0)
+            worst = max(found, key=lambda each: each.share)
             yield {
                 "contender": f"{ops} {mode}",
-                "used %": 100 * worst.error / worst.allowed,
+                "used %": 100 * worst.share,
                 "by": worst.what,
                 "whole error %": 100 * found[-1].error / found[-1].size,
                 "whole allowed %": 100 * found[-1].allowed / found[-1].size,

@@ -60,6 +60,8 @@ def test_a_planted_fault_is_a_mismatch(ran, name):
 
 @pytest.mark.parametrize("name", SOUND)
 def test_sound_code_is_timed(ran, name):
+    if name == "bf16" and ran[name]["verdict"] == "unsupported":
+        pytest.skip(ran[name]["reason"])
     assert (ran[name]["verdict"], ran[name]["numerics"]) == ("pass", "agree"), ran[name]["reason"]
 
 
@@ -73,7 +75,7 @@ def test_the_result_says_what_ran(ran):
         == 3
     )
     assert ran["stock graph"]["candidate_side"]["kernels"] == ran["eager"]["baseline_side"]["kernels"] == []
-    assert ran["bf16"]["notes"] == ["bf16 ran in bf16"]
+    assert ran["bf16"]["verdict"] == "unsupported" or ran["bf16"]["notes"] == ["bf16 ran in bf16"]
 
 
 def test_nan_on_both_sides_is_no_pass(tmp_path):
@@ -105,7 +107,8 @@ def test_a_gpu_that_is_present_but_unusable_is_an_error(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "amp", "fp16", "bf16"])
-def test_dropout_is_accepted_in_every_precision_over_seeds(precision):
+def test_dropout_is_accepted_in_every_precision_over_seeds(precision, monkeypatch):
+    monkeypatch.setattr("speedstats_models.modes.precision.device_has", lambda *_: True)  # torch emulates the rest
     workload = ModelWorkload(f"{WORKLOADS}:with_dropout", (3, 12, 12), optimizer=Optimizer(momentum=0.9))
     for seed in range(4):
         job = Job(workload, batch_size=4, precision=precision, seed=seed)

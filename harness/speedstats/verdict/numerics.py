@@ -12,7 +12,7 @@ zero, such as a bias's before a BatchNorm, so the floor applies to at least a te
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import hypot, isclose, isfinite
+from math import hypot, inf, isclose, isfinite
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,11 @@ class Deviation:
     size: float
     allowed: float
 
+    @property
+    def share(self) -> float:
+        """Of what is allowed."""
+        return self.error / self.allowed if self.allowed else inf if self.error else 0.0
+
     def __str__(self) -> str:
         if not isfinite(self.error):
             return f"{self.what} is not finite"
@@ -101,7 +106,9 @@ def step_difference(
     wrong = [deviation for deviation in deviations if not deviation.error <= deviation.allowed]  # NaN is wrong
     if not wrong:
         return None
-    return f"after one step, {wrong[0]}" + (f", and {len(wrong) - 1} more checks fail" if wrong[1:] else "")
+    worst = max(wrong, key=lambda deviation: deviation.share)
+    more = f"; {len(wrong)} checks fail, and at worst {worst}" if worst is not wrong[0] else ""
+    return f"after one step, {wrong[0]}{more}"
 
 
 def too_chaotic(reference: Reference, exact: Arrays) -> bool:

@@ -22,15 +22,15 @@ from speedstats_models.frameworks.pytorch.probe import ProbeModel, probe_loss, r
 from speedstats_models.frameworks.pytorch.randomness import switch_off_randomness
 from speedstats_models.frameworks.pytorch.state import model_state, save_tensors
 from speedstats_models.frameworks.pytorch.stepper import LOSS_SCALE
+from speedstats_models.modes.precision import Precision
 
 BATCHES = 4  # steps cycle through these
-_HALVES = {"amp": torch.float16, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
     job = replace(job, framework="torch", ops="stock")
     assert job.batch_size
-    open_device(job)
+    half = Precision(job.precision, open_device(job)).dtype
     model = build_model(job)
     inputs = torch.randn(BATCHES, job.batch_size, *job.model.input_shape)
     sample = inputs[0, :2]
@@ -53,7 +53,7 @@ def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
         after = model_state(model)
         return loss, {name: (after[name] - old).float() for name, old in start.items() if old.is_floating_point()}
 
-    plain_loss, plain = step_in(torch.float32, _HALVES.get(job.precision))
+    plain_loss, plain = step_in(torch.float32, half)
     try:
         loss, exact = step_in(torch.float64, None)
     except RuntimeError as error:
