@@ -6,12 +6,22 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from speedstats_models.ops import conv
+
+_OWN_KERNELS: dict[type, type[nn.Module]] = {nn.Conv2d: conv.Conv2d}
+
 
 def to_channels_last(model: nn.Module) -> None:
     for module in model.modules():
         weight = module._parameters.get("weight")
-        if isinstance(module, nn.Conv2d | nn.ConvTranspose2d) and weight is not None and not nn.parameter.is_lazy(weight):
+        if (
+            isinstance(module, nn.Conv2d | nn.ConvTranspose2d)
+            and weight is not None
+            and not nn.parameter.is_lazy(weight)
+        ):
             weight.data = weight.data.to(memory_format=torch.channels_last)
+        if type(module) in _OWN_KERNELS:
+            module.__class__ = _OWN_KERNELS[type(module)]
     if _in_callers_layout not in model._forward_hooks.values():
         model.register_forward_hook(_in_callers_layout, prepend=True)
 

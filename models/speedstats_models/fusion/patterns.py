@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from speedstats_models.fusion.norms import has_hooks, normalize
 from speedstats_models.fusion.tracing import IN_PLACE_OPERATORS
+from speedstats_models.ops import conv
 
 _ACTIVATIONS: dict[Any, str] = {
     **dict.fromkeys((nn.ReLU, functional.relu, torch.relu, torch.relu_, "relu", "relu_"), "relu"),
@@ -18,7 +19,7 @@ _ACTIVATIONS: dict[Any, str] = {
 # For each spelling of a sum, whether it overwrites its left operand.
 _SUMS: dict[Any, bool] = {operator.add: False, torch.add: False, "add": False, operator.iadd: True, "add_": True}
 # Their result shares memory with nothing else.
-_FRESH = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
+_FRESH = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear, conv.Conv2d)
 
 
 class Rewriter:
@@ -115,8 +116,7 @@ class Rewriter:
                 return False
             if node.op == "get_attr" and f"{node.target}.".startswith(f"{held.target}."):
                 return False
-        operation = self._operation(x)
-        return len(x.users) == 1 and isinstance(operation, type) and operation.forward in [c.forward for c in _FRESH]
+        return len(x.users) == 1 and self._operation(x) in _FRESH
 
     def _writes_to(self, node: fx.Node, value: fx.Node) -> bool:
         if not node.args or node.args[0] is not value:

@@ -68,7 +68,9 @@ def _hazards(code: CodeType) -> Iterator[str]:
     for previous, instruction in pairwise(dis.get_instructions(code)):
         on_local = previous.opname.startswith("LOAD_FAST")
         if instruction.opname in _STORES or (
-            instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and instruction.argval in _CONTAINER_WRITES and not on_local
+            instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
+            and instruction.argval in _CONTAINER_WRITES
+            and not on_local
         ):
             yield f"{code.co_name} changes Python state"
         if instruction.opname in _HANDLERS:

@@ -7,21 +7,38 @@ import torch
 from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from speedstats_models.contract.errors import ModeError
+from speedstats_models.modes import memory, passes
+from speedstats_models.modes.program import Program
 from speedstats_models.modes.step import Outcome
 
 
 class CpuGraph:
-    def __init__(self, train: Callable[[Tensor, Tensor], Outcome], inputs: Tensor, labels: Tensor) -> None:
-        self._module = _trace(train, inputs, labels)
-        count = sum(node.op == "call_function" for node in self._module.graph.nodes)
-        self.description = f"a traced graph of {count} ops"
+    def __init__(
+        self, train: Callable[[Tensor, Tensor], Outcome], inputs: Tensor, labels: Tensor, sibling: "CpuGraph | None"
+    ) -> None:
+        """A `sibling` lends its memory: the two never run at once."""
+
+        def flat(inputs: Tensor, labels: Tensor) -> list[Any]:
+            with _FakeEverything():
+                results, self._structure = tree_flatten(train(inputs, labels))
+            return results
+
+        module = _trace(flat, inputs, labels)
+        memory.label(module)
+        passes.drop_bookkeeping(module.graph)
+        passes.accumulate_in_place(module.graph)
+        passes.update_early(module.graph)
+        self._arena: memory.Arena = sibling._arena if sibling else memory.Arena()
+        self._program = Program(module, self._arena)
+        self.description = f"a traced graph of {len(self._program)} calls"
 
     def __call__(self, inputs: Tensor, labels: Tensor) -> Outcome:
         with torch.no_grad():
-            outcome: Outcome = tree_map_only(Tensor, Tensor.clone, self._module(inputs, labels))
+            results = [value.clone() if isinstance(value, Tensor) else value for value in self._program(inputs, labels)]
+        outcome: Outcome = tree_unflatten(results, self._structure)
         return outcome
 
 
@@ -45,18 +62,14 @@ class _FakeEverything(TorchDispatchMode):
         return self._aliases[id(tensor)][1]
 
 
-def _trace(train: Callable[[Tensor, Tensor], Outcome], inputs: Tensor, labels: Tensor) -> fx.GraphModule:
+def _trace(step: Callable[[Tensor, Tensor], list[Any]], inputs: Tensor, labels: Tensor) -> fx.GraphModule:
     """Fake tensors carry no values, so tracing computes and changes nothing."""
     from torch._subclasses import fake_tensor
     from torch.fx.experimental.proxy_tensor import make_fx
     from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-    def step(inputs: Tensor, labels: Tensor) -> Outcome:
-        with _FakeEverything():
-            return train(inputs, labels)
-
     try:
-        module = make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(inputs.detach(), labels.detach())
+        return make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(inputs.detach(), labels.detach())
     except (
         GuardOnDataDependentSymNode,
         fake_tensor.DataDependentOutputException,
@@ -67,8 +80,3 @@ def _trace(train: Callable[[Tensor, Tensor], Outcome], inputs: Tensor, labels: T
             "graph mode cannot trace this step; it must not depend on a tensor's values, as `.item()` or a branch on "
             f"a tensor does: {str(error).splitlines()[0]}"
         ) from error
-    for node in reversed(module.graph.nodes):
-        if getattr(node.target, "namespace", None) == "profiler":
-            module.graph.erase_node(node)
-    module.recompile()
-    return module

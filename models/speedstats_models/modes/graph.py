@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from speedstats_models.contract.errors import UnsupportedError
@@ -52,6 +53,7 @@ class GraphStep(Step):
             *((batch.shape, batch.stride(), batch.dtype, batch.device) for batch in (inputs, labels)),
             tuple([weight.requires_grad for group in self.optimizer.param_groups for weight in group["params"]]),
             host_state.settings(modules),
+            torch.get_num_threads(),
             self._hyperparameters.frozen(),
         )
         graph = self._graphs.pop(key, None) or self._build(modules, inputs, labels)
@@ -84,12 +86,12 @@ class GraphStep(Step):
                 _drop_gradients(tensors)
 
         graph: CpuGraph | CudaGraph
+        sibling: Any = next(iter(self._graphs.values()), None)
         with self._hyperparameters.on_device(), host_state.unchanged(modules):
             if self.device.type == "cuda":
-                sibling = next((other for other in self._graphs.values() if isinstance(other, CudaGraph)), None)
                 graph = CudaGraph(train, inputs, labels, tensors, sibling)
             else:
-                graph = CpuGraph(train, inputs, labels)
+                graph = CpuGraph(train, inputs, labels, sibling)
         self._built += 1
         self._description = graph.description
         return graph

@@ -21,6 +21,7 @@ class Step(ABC):
 
     A scheduler given here advances once a step (`ReduceLROnPlateau` on the step's loss). For a schedule by epoch,
     leave it out and call its `step()` yourself. `output` is the model's output in the last step.
+    `backward` turns the scaled loss into gradients; `parallel.data_parallel` has one for several ranks.
     """
 
     def __init__(
@@ -32,7 +33,9 @@ class Step(ABC):
         *,
         precision: str = "fp32",
         loss_scale: float = 65536.0,
+        backward: Callable[[Tensor], None] = Tensor.backward,
     ) -> None:
+        self._backward = backward
         self.model, self.loss_fn, self.optimizer, self.scheduler = model, loss_fn, optimizer, scheduler
         self.output: Any = None
         self.device: torch.device = optimizer.param_groups[0]["params"][0].device
@@ -85,7 +88,7 @@ class Step(ABC):
             with self._precision.autocast():
                 output = self._forward(inputs)
                 loss = self.loss_fn(output, labels)
-            self._scaler.scale(loss).backward()
+            self._backward(self._scaler.scale(loss))
         self._scaler.step(optimizer)
         self._scaler.update()
         return loss.detach(), tree_map_only(Tensor, Tensor.detach, output)
