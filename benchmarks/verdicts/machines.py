@@ -40,7 +40,7 @@ class Machine:
         self.random, self.start_ms, self.now_ms = Random(seed), start_ms, 0.0
         self.log = []  # the name of the side that took each turn
 
-    def start(self, contender):
+    def start(self, contender, world_size=1):
         self.wait(self.start_ms)
         return Process(self, contender)
 
@@ -82,7 +82,7 @@ class Replayed(Machine):
         self.cursor = self.random.randrange(len(recording))
         self.sides = self.random.sample("ab", 2)
 
-    def start(self, contender):
+    def start(self, contender, world_size=1):
         self.cursor += round(self.start_ms / 260)
         return super().start(contender)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 Verdict = Literal["pass", "fail", "inconclusive", "mismatch", "error", "unsupported"]
 RESULT_FILE = "result.json"
@@ -13,7 +13,8 @@ class Case(BaseModel):
     batch_size: int | None = None
     world_size: int = 1
     precision: Literal["fp32", "amp", "fp16", "bf16"] = "fp32"
-    args: dict[str, Any] = Field(default_factory=dict)
+    backward: bool = True
+    args: dict[str, Any] = Field(default_factory=dict)  # a step's, or a model's `schedule`
 
 
 class Turn(BaseModel):
@@ -87,16 +88,40 @@ class Environment(BaseModel):
     packages: dict[str, str]
     variables: dict[str, str]  # those that the harness sets for every worker
 
+    def facts(self) -> dict[str, str]:
+        """All of it in one flat table."""
+        own = self.model_dump(exclude={"packages", "variables"}, exclude_none=True)
+        return {key: str(value) for key, value in (own | self.packages | self.variables).items()}
+
+
+class Shard(BaseModel):
+    """A part of a suite, from `--shard INDEX/COUNT`."""
+
+    index: int  # from 1
+    count: int
+    planned_in_all: int
+
+
+class Revision(BaseModel):
+    """The commit that was checked out where the run started."""
+
+    commit: str
+    branch: str | None = None
+    date: AwareDatetime  # when it was committed
+    dirty: bool = False  # tracked files had uncommitted changes
+
 
 class Result(BaseModel):
     format: Literal[1] = 1
     started: str  # ISO 8601, UTC
     command: list[str] = Field(default_factory=list)
+    revision: Revision | None = None
     environment: Environment
     suite: dict[str, Any]
     sources: dict[str, str] = Field(default_factory=dict)  # SHA-256 of each file that the suite names
     confidence: float  # that every interval of the run holds its true value
     planned: int  # a run that was cut short has fewer comparisons
+    shard: Shard | None = None
     comparisons: list[Comparison] = Field(default_factory=list)
 
 
@@ -105,7 +130,11 @@ def read_result(file: Path) -> Result:
 
 
 def write_result(result: Result, file: Path) -> None:
-    """Replace the file in one move, so that a kill leaves the old result or the new one."""
-    partial = file.with_suffix(".partial")
-    partial.write_text(result.model_dump_json(), encoding="utf-8")
+    replace_file(file, result.model_dump_json())
+
+
+def replace_file(file: Path, content: str) -> None:
+    """Replace the file in one move, so that a kill leaves the old content or the new."""
+    partial = file.with_name(f"{file.name}.partial")
+    partial.write_text(content, encoding="utf-8")
     partial.replace(file)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from math import ceil, floor, log10
 
 from speedstats_reports.result import Case, Comparison, Result, Verdict
@@ -23,7 +24,7 @@ def one_line(text: str) -> str:
 
 def milliseconds(value: float) -> str:
     """One decimal, as the bot has it; three significant digits under a millisecond, where that would say nothing."""
-    return f"{value:.{1 if value >= 1 else 2 - floor(log10(value))}f}"
+    return f"{value:.{2 - floor(log10(value)) if 0 < value < 1 else 1}f}"
 
 
 def duration(seconds: float) -> str:
@@ -32,16 +33,55 @@ def duration(seconds: float) -> str:
 
 
 def interval(comparison: Comparison) -> str:
-    """With as many decimals as it takes to see on which side of the threshold each end lies."""
-    assert comparison.interval
-    low, high = comparison.interval
-    threshold = comparison.gate.min_relative_speed
+    if not comparison.interval:
+        return "none"
+    return " to ".join(_beside(comparison.gate.min_relative_speed, comparison.interval, 3))
+
+
+def speed(comparison: Comparison) -> str:
+    assert comparison.relative_speed is not None
+    return _beside(comparison.gate.min_relative_speed, [comparison.relative_speed], 2)[0]
+
+
+def _beside(threshold: float, values: Sequence[float], fewest: int) -> list[str]:
+    """With as many decimals as it takes to see on which side of the threshold each value lies."""
 
     def clear(digits: int) -> bool:
-        return all((round(end, digits) < threshold) == (end < threshold) for end in (low, high))
+        return all((round(value, digits) < threshold) == (value < threshold) for value in values)
 
-    digits = next(filter(clear, range(3, 17)), 17)
-    return f"{low:.{digits}f} to {high:.{digits}f}"
+    digits = next(filter(clear, range(fewest, 17)), 17)
+    return [f"{value:.{digits}f}" for value in values]
+
+
+def change(ratio: float) -> str:
+    """A ratio of speeds, in words. A ratio of 0.75 is 25.0% slower: it does a quarter less work in the same time."""
+    percent = abs(ratio - 1) * 100
+    return f"{percent:.{1 if percent >= 0.1 else 3}f}% {'slower' if ratio < 1 else 'faster'}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def short_commit(commit: str, dirty: bool = False) -> str:
+    name = commit[:9] if re.fullmatch(r"[0-9a-f]{40,}", commit) else one_line(commit)
+    return f"{name}+changes" if dirty else name
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    """All there is to say about a comparison beyond its figures. An entry may have several lines."""
+    lines = [comparison.reason] if comparison.reason else []
+    if comparison.numerics == "differ" and comparison.verdict != "mismatch":
+        lines.insert(0, "numerics differ: the two sides do not compute the same thing")
+    if comparison.settle_budget_s:
+        lines.append(f"a budget of about {duration(comparison.settle_budget_s)} would settle it")
+    if comparison.relative_speed is not None and not comparison.interval:
+        lines.append("the ratio has no interval")
+    return lines + comparison.notes
 
 
 def case_details(case: Case) -> list[str]:
@@ -53,7 +93,8 @@ def case_details(case: Case) -> list[str]:
 def case_label(case: Case) -> str:
     sizes = [f"batch {case.batch_size}"] if case.batch_size else []
     ranks = [f"world size {case.world_size}"] if case.world_size > 1 else []
-    return ", ".join(sizes + ranks + case_details(case)) or "default"
+    kind = [] if case.backward else ["inference"]
+    return ", ".join(sizes + ranks + kind + case_details(case)) or "default"
 
 
 def device_line(result: Result) -> str:

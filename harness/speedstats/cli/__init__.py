@@ -3,6 +3,7 @@
 import click
 
 from speedstats.cli.doctor import doctor
+from speedstats.cli.env import env
 from speedstats.cli.run import run
 from speedstats.cli.train import train
 
@@ -20,3 +21,4 @@ def main() -> None:
 main.add_command(run)
 main.add_command(train)
 main.add_command(doctor)
+main.add_command(env)

@@ -9,8 +9,8 @@ from random import Random
 from typing import Any
 
 from speedstats.measure.entrant import Entrant
-from speedstats.measure.pool import Pool
-from speedstats.measure.process import NotTimedError, Worker
+from speedstats.measure.pool import AnyWorker, Pool
+from speedstats.measure.process import NotTimedError
 from speedstats.measure.progress import Progress
 from speedstats.suite.schema import Suite
 from speedstats_models.contract.job import Device, Job, StepWorkload
@@ -33,24 +33,24 @@ class Bench:
         return self.suite.budget and self.suite.budget * 1000
 
     @contextmanager
-    def opened(self, entrant: Entrant, checked: Job | None = None) -> Iterator[tuple[Worker, float]]:
+    def opened(self, entrant: Entrant, checked: Job | None = None) -> Iterator[tuple[AnyWorker, float]]:
         """A fresh worker that has taken its first step, and that step's seconds. `checked` stands in for its job."""
-        with closing(self.pool.start(entrant.contender)) as worker:
+        with closing(self.pool.start(entrant.contender, entrant.job.world_size)) as worker:
             job = checked or entrant.job
             yield (
                 worker,
                 self.call(worker, "open", job=job, shared=entrant.shared, checked=bool(checked), cache=entrant.cache),
             )
 
-    def call(self, worker: Worker, name: str, /, **arguments: object) -> Any:
+    def call(self, worker: AnyWorker, name: str, /, **arguments: object) -> Any:
         """Any call but a turn: these may compile."""
         return worker.call(name, self.suite.start_timeout, **arguments)
 
-    def turn(self, worker: Worker, samples: int, repeat: int) -> list[float]:
+    def turn(self, worker: AnyWorker, samples: int, repeat: int) -> list[float]:
         times: list[float] = worker.call("turn", self.suite.step_timeout, samples=samples, repeat=repeat)
         return times
 
-    def facts(self, worker: Worker, entrant: Entrant) -> Facts:
+    def facts(self, worker: AnyWorker, entrant: Entrant) -> Facts:
         """The worker's account, once it has proved its mode, its ops and its device."""
         facts: Facts = self.call(worker, "facts")
         # With `device: auto` a step may work on the CPU of a machine that has a GPU; it is then reported so.

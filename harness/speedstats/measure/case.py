@@ -9,7 +9,6 @@ from speedstats.measure.bench import Bench
 from speedstats.measure.entrant import Entrant
 from speedstats.measure.pairing import Pairing
 from speedstats.measure.prepare import Preparation
-from speedstats.measure.process import NotTimedError
 from speedstats.measure.replicate import run_replicate
 from speedstats.suite.plan import plan_job, plan_limits
 from speedstats.suite.schema import Contender
@@ -23,10 +22,7 @@ def measure_case(bench: Bench, case: Case, candidates: list[Contender]) -> Itera
     with TemporaryDirectory(dir=bench.scratch) as folder:
         baseline = Entrant(suite.baseline, plan_job(suite, suite.baseline, case, bench.device), str(cache_dir()))
         preparation = Preparation(bench, baseline, Path(folder))
-        if case.world_size > 1:
-            baseline.failure = NotTimedError("unsupported", "this version runs one rank only")
-        else:
-            preparation.prepare(baseline)
+        preparation.prepare(baseline)
 
         running = []
         for contender in candidates:

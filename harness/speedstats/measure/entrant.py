@@ -35,6 +35,7 @@ class Entrant:
     pace: Pace = field(init=False)
     stints: list[Stint] = field(default_factory=list)
     failure: NotTimedError | None = None
+    notes: list[str] = field(default_factory=list)
 
     def side(self) -> Side:
         stints = self.stints

@@ -54,6 +54,25 @@ def worker_variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
+def divide_threads(variables: dict[str, str], ranks: int) -> dict[str, str]:
+    """`worker_variables` for each of the ranks that share this machine."""
+    shares = {name: max(1, int(value) // ranks) for name, value in variables.items() if name.endswith("_NUM_THREADS")}
+    return variables | {name: str(share) for name, share in shares.items()}
+
+
+def check_gpu_count(device: Device, ranks: int, remedy: str) -> None:
+    """Ranks that shared a GPU would be timed as if each had its own."""
+    if device != "cuda" or ranks == 1:
+        return
+    count = len(_gpus()) or len(list(Path("/dev").glob("nvidia[0-9]*")))
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        count = min(count, len(visible.split(",")))
+    if ranks > count:
+        raise ConfigError(
+            f"{ranks} ranks need a GPU each, and this machine has {count}; {remedy}, or set `device: cpu`"
+        )
+
+
 def describe_machine(device: Device, settings: Settings) -> Environment:
     gpu_name, gpu_driver = next(iter(_gpus() if device == "cuda" else ()), (None, None))
     return Environment(

@@ -83,7 +83,7 @@ class Pairing:
         notes = []
         for side in self._sides():
             name, facts = side.contender.name, side.stints[-1].facts
-            notes += [f"{name}: {note}" for note in facts.notes]
+            notes += [f"{name}: {note}" for note in (*side.notes, *facts.notes)]
             if side.job.precision != self.case.precision:
                 notes.append(f"{name} ran in {side.job.precision}")
             if not side.pace.steady:

@@ -2,31 +2,30 @@
 
 from collections.abc import Iterable
 
+from speedstats.measure.launcher import Launch
+from speedstats.measure.machine import divide_threads
 from speedstats.measure.process import Parent, Worker
+from speedstats.measure.ranks import Ranks
 from speedstats.suite.schema import Contender, Suite
 from speedstats_models.contract.job import NETS
 
-Home = tuple[str | None, frozenset[tuple[str, str]]]
+AnyWorker = Worker | Ranks
+Home = tuple[str, str | None, frozenset[tuple[str, str]]]
 
 
 class Pool:
     def __init__(self, suite: Suite, variables: dict[str, str]) -> None:
         self._suite, self._variables = suite, variables
-        self._parents: dict[Home, Parent] = {}
+        self._parents: dict[tuple[Home, int], Parent | Launch] = {}
 
-    def start(self, contender: Contender) -> Worker:
-        home = _home(contender)
-        if home in self._parents and not self._parents[home].alive:
-            self._parents.pop(home).close()
-        if home not in self._parents:
-            needs = (name for each in self._suite.contenders if _home(each) == home for name in _imports(each))
-            self._parents[home] = Parent(
-                contender.python,
-                self._variables | contender.env,
-                dict.fromkeys([*self._suite.preload, *needs]),
-                self._suite.start_timeout,
-            )
-        return self._parents[home].fork()
+    def start(self, contender: Contender, world_size: int = 1) -> AnyWorker:
+        key = _home(contender), world_size
+        for (home, size), parent in list(self._parents.items()):
+            if not parent.alive or (world_size > 1 and size not in (1, world_size)):  # or left from an earlier case
+                self._parents.pop((home, size)).close()
+        if key not in self._parents:
+            self._parents[key] = self._new_parent(contender, world_size)
+        return self._parents[key].fork()
 
     def new_replicate(self, contenders: Iterable[Contender]) -> None:
         """A parent's own speed cancels only between its own workers. Otherwise it must be drawn afresh."""
@@ -37,9 +36,16 @@ class Pool:
         while self._parents:
             self._parents.popitem()[1].close()
 
+    def _new_parent(self, contender: Contender, world_size: int) -> Parent | Launch:
+        housemates = (each for each in self._suite.contenders if _home(each) == _home(contender))
+        needs = (name for each in (contender, *housemates) for name in _imports(each))
+        variables = divide_threads(self._variables, world_size) | contender.env
+        how = contender.python, variables, dict.fromkeys([*self._suite.preload, *needs]), self._suite.start_timeout
+        return Parent.start(*how) if world_size == 1 else Launch(contender.framework, world_size, *how)
+
 
 def _home(contender: Contender) -> Home:
-    return contender.python, frozenset(contender.env.items())
+    return contender.framework, contender.python, frozenset(contender.env.items())
 
 
 def _imports(contender: Contender) -> list[str]:

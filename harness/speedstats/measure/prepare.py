@@ -14,7 +14,10 @@ import numpy as np
 from speedstats.measure.bench import Bench, failure_of
 from speedstats.measure.entrant import Entrant
 from speedstats.measure.pacing import PILOT_PATIENCE, Pace, pilot_progress, steps_per_sample
-from speedstats.measure.process import NotTimedError, Worker
+from speedstats.measure.parity import Parity
+from speedstats.measure.pool import AnyWorker
+from speedstats.measure.process import NotTimedError
+from speedstats.suite.schema import Contender
 from speedstats.verdict import numerics
 from speedstats.verdict.check_jobs import checked_job, plan_probe
 from speedstats.verdict.steadiness import is_steady, slow_step_spacing, warmup_length
@@ -26,12 +29,11 @@ class Preparation:
         self._bench, self._baseline, self._folder = bench, baseline, folder
         self._shared: dict[object, tuple[str, Reference | None]] = {}
         self._checked = bench.suite.numerics == "check" and bool(baseline.contender.model)
+        self._parity = Parity(bench, folder)
 
     def prepare(self, entrant: Entrant) -> None:
         bench, name = self._bench, entrant.contender.name
         with failure_of(entrant):
-            if entrant.job.framework != "torch":
-                raise NotTimedError("unsupported", f"this version has no {entrant.job.framework} adapter")
             reference = None
             if entrant.contender.model:
                 entrant.shared, reference = self._inputs(entrant)
@@ -40,6 +42,8 @@ class Preparation:
             with bench.opened(entrant, checked) as (worker, entrant.first_step_s):
                 if reference:
                     self._check(worker, entrant, reference)
+                    if bench.suite.parity_steps:
+                        self._parity.check(worker, entrant)
                 bench.progress.show(f"  {name}: warming up")
                 entrant.pace = _pilot(bench, worker)
                 bench.facts(worker, entrant)
@@ -57,20 +61,22 @@ class Preparation:
             job, probe = replace(owner.job, precision=precision), None
             if self._checked:
                 job, probe = checked_job(job, job), plan_probe(job, job)
-            with closing(self._bench.pool.start(owner.contender)) as worker:
+            with closing(self._bench.pool.start(_on_torch(owner.contender))) as worker:
                 reference = self._bench.call(worker, "share", job=job, shared=folder, probe=probe)
             self._shared[key, precision] = folder, reference
         return self._shared[key, precision]
 
-    def _check(self, worker: Worker, entrant: Entrant, reference: Reference) -> None:
+    def _check(self, worker: AnyWorker, entrant: Entrant, reference: Reference) -> None:
         with TemporaryDirectory(dir=self._folder) as folder:
             outcome = self._bench.call(worker, "outcome", folder=folder)
             with np.load(reference.exact.updates_file) as archive:
                 exact = dict(archive)
+            floors = numerics.floors_for(entrant.job)
             with np.load(outcome.updates_file) as updates:
-                difference = numerics.step_difference(
-                    reference, exact, outcome, updates, numerics.floors_for(entrant.job)
-                )
+                if entrant.job.model.backward:
+                    difference = numerics.step_difference(reference, exact, outcome, updates, floors)
+                else:
+                    difference = numerics.output_difference(reference, exact, updates, floors)
             if difference:
                 raise NotTimedError("mismatch", difference)
             if numerics.too_chaotic(reference, exact):
@@ -79,6 +85,8 @@ class Preparation:
                     f"in {entrant.job.precision} even the stock framework's step is too far from float64's to check "
                     "anything against; try a larger batch or input, or say `numerics: skip`",
                 )
+            if not entrant.job.model.backward:
+                return
             file = str(Path(folder) / "probe.npz")
             self._bench.call(worker, "probe", probe=plan_probe(entrant.job, self._baseline.job), file=file)
             with np.load(reference.probe_file) as expected, np.load(file) as weights:
@@ -86,11 +94,19 @@ class Preparation:
                     raise NotTimedError("mismatch", difference)
 
 
+def _on_torch(contender: Contender) -> Contender:
+    """Weights, batches and the float64 step are torch's work, and another framework's interpreter may lack torch."""
+    if contender.framework == "torch":
+        return contender
+    return contender.model_copy(update={"framework": "torch", "ops": "stock", "python": None, "env": {}})
+
+
 def _compiles(entrant: Entrant) -> bool:
-    return entrant.job.mode == "to_static" or entrant.job.ops == "fused"
+    job = entrant.job
+    return job.framework == "torch" and (job.mode == "to_static" or job.ops == "fused")
 
 
-def _pilot(bench: Bench, worker: Worker) -> Pace:
+def _pilot(bench: Bench, worker: AnyWorker) -> Pace:
     """Step until the times are steady. Steps under a millisecond go in groups, as they will when timed."""
     times: list[float] = []
     repeats: list[int] = []

@@ -16,6 +16,7 @@ from speedstats_reports.result import Verdict
 
 _LAST_BYTES = 4000
 _LAST_LINES = 20
+_PATIENCE_S = 10
 
 
 class NotTimedError(Exception):
@@ -26,50 +27,82 @@ class NotTimedError(Exception):
         self.verdict, self.reason = verdict, reason
 
 
-class Parent:
-    """A process in a session of its own: a Ctrl-C does not reach it, and it ends its workers when our line closes."""
+class Program:
+    """A process in a session of its own, which a Ctrl-C does not reach. `title` is what messages call it."""
 
-    def __init__(self, python: str | None, variables: dict[str, str], preload: Iterable[str], timeout: float) -> None:
-        self._timeout = timeout
-        self._log = _new_log()
-        ours, theirs = socket.socketpair()
-        self._channel = Channel(ours)
-        command = [*module_command("speedstats_models.worker.parent", python), str(theirs.fileno()), *preload]
+    def __init__(self, title: str, command: list[str], variables: dict[str, str], lent: Iterable[int] = ()) -> None:
+        self._title, self._log = title, _new_log()
         try:
-            with theirs:
-                self._process = subprocess.Popen(
-                    command,
-                    # Lets libraries ask whether there is a GPU without starting CUDA, which a fork would break.
-                    env={**os.environ, "PYTORCH_NVML_BASED_CUDA_CHECK": "1", **variables},
-                    stdin=subprocess.DEVNULL,
-                    stdout=self._log,
-                    stderr=self._log,
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
+            self._process = subprocess.Popen(
+                command,
+                # Lets libraries ask whether there is a GPU without starting CUDA, which a fork would break.
+                env={**os.environ, "PYTORCH_NVML_BASED_CUDA_CHECK": "1", **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=list(lent),
+                start_new_session=True,
+            )
         except OSError as error:
-            ours.close()
             self._log.close()
             raise NotTimedError("error", f"cannot start {command[0]}: {error.strerror}") from None
-        self._has_forked = False
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self) -> "Worker":
+    def failed_start(self, *, timed_out: bool) -> NotTimedError:
+        """End it, and say what became of it."""
+        if not timed_out:
+            with suppress(subprocess.TimeoutExpired):  # its line closes a moment before it exits
+                self._process.wait(_PATIENCE_S)
+        self._kill()
+        how = "timed out" if timed_out else _ending(self._process.returncode)
+        return NotTimedError("error", f"{self._title} {how} while starting{_last_output(self._log)}")
+
+    def close(self) -> None:
+        self._kill()
+        self._log.close()
+
+    def _kill(self) -> None:
+        if self.alive:
+            _signal_group(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+def parent_command(python: str | None, line: int | str, preload: Iterable[str]) -> list[str]:
+    return [*module_command("speedstats_models.worker.parent", python), str(line), *preload]
+
+
+class Parent:
+    """It forks workers, and ends them when our line closes. `program` is the process itself, or its launcher."""
+
+    def __init__(self, program: Program, channel: Channel, timeout: float) -> None:
+        self._program, self._channel, self._timeout = program, channel, timeout
+        self._has_forked = False
+
+    @classmethod
+    def start(cls, python: str | None, variables: dict[str, str], preload: Iterable[str], timeout: float) -> "Parent":
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            command = parent_command(python, theirs.fileno(), preload)
+            return cls(Program("its interpreter", command, variables, [theirs.fileno()]), Channel(ours.dup()), timeout)
+
+    @property
+    def alive(self) -> bool:
+        return self._program.alive
+
+    def fork(self, variables: dict[str, str] | None = None) -> "Worker":
         log = _new_log()
         ours, theirs = socket.socketpair()
         try:
             with theirs:
-                self._channel.send({"call": "fork"}, [theirs.fileno(), log.fileno()])
+                self._channel.send({"call": "fork", "variables": variables or {}}, [theirs.fileno(), log.fileno()])
             pid = self._channel.receive(self._timeout)["value"]
         except (EOFError, OSError) as error:
             ours.close()
             log.close()
-            self._kill()
-            how = "timed out" if isinstance(error, TimeoutError) else _ending(self._process.returncode)
-            raise NotTimedError("error", f"its interpreter {how} while starting{_last_output(self._log)}") from None
+            raise self._program.failed_start(timed_out=isinstance(error, TimeoutError)) from None
         self._has_forked = True
         return Worker(self, pid, Channel(ours), log)
 
@@ -83,17 +116,16 @@ class Parent:
             return None
         return status
 
-    def close(self) -> None:
-        self._channel.socket.close()
-        if self._has_forked:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(10)
-        self._kill()
-        self._log.close()
+    def hang_up(self) -> None:
+        """Close the line, and wait until the parent has ended its workers and gone."""
+        with self._channel.socket as line, suppress(EOFError, OSError):
+            line.shutdown(socket.SHUT_WR)
+            while self._has_forked:
+                self._channel.receive(_PATIENCE_S)
 
-    def _kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
+    def close(self) -> None:
+        self.hang_up()
+        self._program.close()
 
 
 class Worker:
@@ -104,26 +136,50 @@ class Worker:
 
     def call(self, name: str, timeout: float, /, **arguments: Any) -> Any:
         """Call a method of the worker's `Session`. `timeout` counts from its last sign of life."""
-        _signal_group(self._pid, signal.SIGCONT)
+        self.resume()
+        self.ask(name, arguments)
         try:
+            return self.answer(name, timeout)
+        finally:
+            self.pause()
+
+    def resume(self) -> None:
+        _signal_group(self._pid, signal.SIGCONT)
+
+    def pause(self) -> None:
+        if not self._log.closed:
+            _signal_group(self._pid, signal.SIGSTOP)
+
+    def fileno(self) -> int:
+        """Readable once there is an answer, or the worker has gone."""
+        return self._channel.socket.fileno()
+
+    def ask(self, name: str, arguments: dict[str, Any]) -> None:
+        with suppress(ConnectionError):  # `answer` finds out why
             self._channel.send({"call": name, **arguments})
+
+    def answer(self, name: str, timeout: float) -> Any:
+        try:
             while "alive" in (answer := self._channel.receive(timeout)):
                 pass
         except TimeoutError:
-            with suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGUSR1)  # makes it print where it stands
-            time.sleep(0.2)
-            limit = "step_timeout" if name == "turn" else "start_timeout"
-            reason = f"the worker timed out: no answer within the {limit} of {timeout:g} s{_last_output(self._log)}"
-            self.close()
-            raise NotTimedError("error", reason) from None
+            raise self.timed_out(name, timeout) from None
         except (EOFError, ConnectionError):
             output = _last_output(self._log)
             raise NotTimedError("error", f"the worker {_ending(self.close())} before it was done{output}") from None
-        _signal_group(self._pid, signal.SIGSTOP)
         if "verdict" in answer:
             raise NotTimedError(answer["verdict"], answer["reason"])
         return answer["value"]
+
+    def timed_out(self, name: str, timeout: float) -> NotTimedError:
+        """End the worker, once it has printed where it stands."""
+        with suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGUSR1)
+        time.sleep(0.2)
+        limit = "step_timeout" if name == "turn" else "start_timeout"
+        reason = f"the worker timed out: no answer within the {limit} of {timeout:g} s{_last_output(self._log)}"
+        self.close()
+        return NotTimedError("error", reason)
 
     def close(self) -> int | None:
         if self._log.closed:

@@ -11,8 +11,18 @@ from pydantic import ValidationError
 
 from speedstats.errors import ConfigError, RunError
 from speedstats.suite.schema import Suite
+from speedstats.suite.shards import Work
 from speedstats.verdict.estimate import CONFIDENCE
-from speedstats_reports.result import RESULT_FILE, Case, Comparison, Environment, Result, read_result, write_result
+from speedstats_reports.result import (
+    RESULT_FILE,
+    Case,
+    Comparison,
+    Environment,
+    Result,
+    Shard,
+    read_result,
+    write_result,
+)
 
 DEFAULT_FOLDER = Path("speedstats-results")
 _QUICK_WRITE_S = 0.2
@@ -20,7 +30,7 @@ _QUICK_WRITE_S = 0.2
 
 class Record:
     def __init__(
-        self, suite: Suite, cases: list[Case], environment: Environment, out: Path | None, *, resume: bool
+        self, suite: Suite, work: Work, shard: Shard | None, environment: Environment, out: Path | None, *, resume: bool
     ) -> None:
         now = datetime.now(timezone.utc)
         self.result = Result(
@@ -30,9 +40,10 @@ class Record:
             suite=suite.model_dump(mode="json"),
             sources=_sources(suite),
             confidence=CONFIDENCE,
-            planned=len(cases) * len(suite.candidates),
+            planned=sum(len(candidates) for _, candidates in work),
+            shard=shard,
         )
-        pairs = (_key(case, candidate.name) for case in cases for candidate in suite.candidates)
+        pairs = (_key(case, candidate.name) for case, candidates in work for candidate in candidates)
         self._order = {key: index for index, key in enumerate(pairs)}
         self._next_write = 0.0
         try:
@@ -76,6 +87,8 @@ class Record:
             then, now = (result.model_dump(mode="json", include={part})[part] for result in (earlier, self.result))
             if changed := [key for key in then | now if then.get(key) != now.get(key)]:
                 raise ConfigError(f"cannot resume {self.file}: {name} has changed since ({', '.join(changed)})")
+        if earlier.shard != self.result.shard:
+            raise ConfigError(f"cannot resume {self.file}: it was begun with another --shard")
         earlier.comparisons = [each for each in earlier.comparisons if each.verdict != "error"]
         return earlier
 

@@ -6,7 +6,7 @@ from math import ceil
 
 from speedstats.measure.bench import Bench, failure_of
 from speedstats.measure.entrant import Entrant, Stint
-from speedstats.measure.process import Worker
+from speedstats.measure.pool import AnyWorker
 from speedstats_reports.result import Turn
 
 
@@ -15,7 +15,7 @@ def run_replicate(
 ) -> None:
     """Adds a stint to every side that lasts. `plan_rounds` is told the cost of starting, counted in rounds."""
     sides = [baseline, *candidates]
-    workers: dict[Entrant, Worker] = {}
+    workers: dict[Entrant, AnyWorker] = {}
     first_steps: dict[Entrant, float] = {}
     turns: dict[Entrant, list[Turn]] = {side: [] for side in sides}
 

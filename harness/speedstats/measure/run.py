@@ -6,35 +6,42 @@ from pathlib import Path
 
 from speedstats.measure.bench import Bench
 from speedstats.measure.case import measure_case
-from speedstats.measure.machine import choose_device, describe_machine
+from speedstats.measure.machine import check_gpu_count, choose_device, describe_machine
+from speedstats.measure.oneflow_env import with_interpreters
 from speedstats.measure.pool import Pool
 from speedstats.measure.progress import Progress
 from speedstats.measure.record import Record
 from speedstats.measure.tenancy import machine_lock, scratch_folder, termination_as_interrupt
 from speedstats.suite.plan import count_intervals, plan_cases
 from speedstats.suite.schema import Suite
+from speedstats.suite.shards import plan_work
 from speedstats.verdict.estimate import error_rate
 from speedstats_reports.result import Result
 from speedstats_reports.text import case_label
 
 
-def run_suite(suite: Suite, out: Path | None, *, resume: bool = False, quiet: bool = False) -> Result:
+def run_suite(
+    suite: Suite, out: Path | None, *, resume: bool = False, quiet: bool = False, part: tuple[int, int] | None = None
+) -> Result:
     """Measure the suite into `out`. After Ctrl-C or SIGTERM the result holds the comparisons that were finished."""
+    suite = with_interpreters(suite)
     cases = plan_cases(suite)
+    work, shard = plan_work(suite, cases, part)
     device = choose_device(suite.device)
+    check_gpu_count(device, max(case.world_size for case, _ in work), "lower `matrix.world_size`")
     environment = describe_machine(device, suite.settings)
     progress = Progress(quiet=quiet)
     began = time.monotonic()
     with termination_as_interrupt(), machine_lock(progress), scratch_folder() as scratch:
-        record = Record(suite, cases, environment, out, resume=resume)
+        record = Record(suite, work, shard, environment, out, resume=resume)
         try:
             with closing(Pool(suite, environment.variables)) as pool:
                 rate = error_rate(count_intervals(suite, cases))
                 bench = Bench(suite, device, pool, scratch, progress, rate, clock=lambda: time.monotonic() - began)
-                for number, case in enumerate(cases, 1):
-                    if not (candidates := [each for each in suite.candidates if not record.has(case, each.name)]):
+                for number, (case, planned) in enumerate(work, 1):
+                    if not (candidates := [each for each in planned if not record.has(case, each.name)]):
                         continue
-                    progress.say(f"case {number} of {len(cases)}: {case_label(case)}")
+                    progress.say(f"case {number} of {len(work)}: {case_label(case)}")
                     for comparison in measure_case(bench, case, candidates):
                         record.add(comparison)
                         progress.say(f"  {comparison.candidate}: {comparison.verdict}")

@@ -43,13 +43,14 @@ def machine_lock(progress: Progress) -> Iterator[None]:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(root: str | None = None) -> Iterator[Path]:
     """Also clears away the folders of runs that were killed: each holds several copies of a model's weights."""
-    for old in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
+    for old in Path(root or tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
         owner = old.name.removeprefix(_SCRATCH_PREFIX).partition("-")[0]
         if owner.isdecimal() and not psutil.pid_exists(int(owner)):
             shutil.rmtree(old, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=f"{_SCRATCH_PREFIX}{os.getpid()}-", ignore_cleanup_errors=True) as folder:
+    prefix = f"{_SCRATCH_PREFIX}{os.getpid()}-"
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=root, ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 

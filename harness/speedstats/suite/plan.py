@@ -1,9 +1,11 @@
 """From a suite to its cases, and from a case to each contender's job and each candidate's limits."""
 
 from itertools import product
+from typing import Any
 
 from speedstats.suite.schema import CaseLimits, Contender, Limits, Suite
 from speedstats_models.contract.job import Device, Job
+from speedstats_models.contract.optimization import Schedule
 from speedstats_reports.result import Case
 
 DEFAULT_BATCH_SIZE = 8
@@ -16,21 +18,33 @@ def plan_cases(suite: Suite) -> list[Case]:
         [*matrix.batch_size] if matrix.batch_size else [DEFAULT_BATCH_SIZE if trains else None]
     )
     arguments = [dict(zip(matrix.args, values, strict=True)) for values in product(*matrix.args.values())]
+    if matrix.schedule:  # which excludes `args`: those are for a `step`
+        arguments = [{"schedule": _as_written(schedule)} for schedule in matrix.schedule]
+    backward = all(contender.backward for contender in suite.contenders)
     return [
-        Case(batch_size=batch_size, world_size=world_size, precision=precision, args=args)
+        Case(batch_size=batch_size, world_size=world_size, precision=precision, backward=backward, args=args)
         for precision, world_size, batch_size, args in product(
             matrix.precision or ["fp32"], matrix.world_size, batch_sizes, arguments
         )
     ]
 
 
+def _as_written(schedule: Schedule) -> dict[str, Any]:
+    settings = {"name": schedule.name, **schedule.arguments(), "warmup": schedule.warmup or None}
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value}
+
+
 def plan_job(suite: Suite, contender: Contender, case: Case, device: Device) -> Job:
+    if suite.matrix.schedule:
+        (schedule, *_) = (each for each in suite.matrix.schedule if _as_written(each) == case.args["schedule"])
+        contender = contender.model_copy(update={"schedule": schedule})
     return Job(
         workload=contender.workload(case.args),
         framework=contender.framework,
         mode=contender.mode,
         ops=contender.ops,
         batch_size=case.batch_size,
+        world_size=case.world_size,
         precision=contender.precision or case.precision,
         device=device,
         tf32=suite.settings.tf32,

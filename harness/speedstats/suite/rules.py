@@ -19,9 +19,11 @@ def check_suite(suite: Suite, tree: Node) -> None:
         check_contender(contender, node)
         _check_against_suite(suite, contender, node)
     matrix = suite.matrix
-    axes = (matrix.batch_size, matrix.world_size, matrix.precision, suite.candidates, *matrix.args.values())
-    if (count := prod(len(axis) for axis in axes if axis)) > MOST_COMPARISONS:
+    axes = (matrix.batch_size, matrix.world_size, matrix.precision, matrix.schedule, *matrix.args.values())
+    if (count := len(suite.candidates) * prod(len(axis) for axis in axes if axis)) > MOST_COMPARISONS:
         raise find(tree, "matrix").refuse(f"{count:,} comparisons; the limit is {MOST_COMPARISONS:,}")
+    if suite.parity_steps and not (suite.numerics == "check" and suite.baseline.model and suite.baseline.backward):
+        raise find(tree, "parity_steps").refuse("needs a `model` that is trained, and `numerics: check`")
     _check_gates(suite, tree)
 
 
@@ -42,6 +44,10 @@ def _check_against_suite(suite: Suite, contender: Contender, node: Node) -> None
         raise find(node, "model").refuse("`matrix.args` needs a `step` workload")
     for key in sorted(suite.matrix.args.keys() & contender.args.keys()):
         raise find(node, "args", key).refuse("`matrix.args` sets this too; keep one of the two")
+    if suite.matrix.schedule and (contender.step or "schedule" in contender.model_fields_set):
+        raise find(node, "schedule").refuse("`matrix.schedule` needs a `model` workload without a schedule of its own")
+    if contender.backward != suite.baseline.backward:
+        raise find(node, "backward").refuse("differs from the baseline's; a suite times either training or inference")
     if suite.numerics == "check":
         for key in ("input_shape", "num_classes"):
             if contender.model and suite.baseline.model and getattr(contender, key) != getattr(suite.baseline, key):

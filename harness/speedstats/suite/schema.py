@@ -22,6 +22,7 @@ class ModelKeys(Section):
     schedule: Schedule = Schedule()
     channels_last: bool = False
     compile_mode: Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] | None = None
+    backward: bool = True
 
     @model_validator(mode="after")
     def _classes_can_be_set(self) -> "ModelKeys":
@@ -57,6 +58,7 @@ class Matrix(Section):
     batch_size: list[Count] | None = Field(None, min_length=1)
     world_size: list[Count] = Field([1], min_length=1)
     precision: list[Precision] | None = Field(None, min_length=1)
+    schedule: list[Schedule] | None = None
     args: dict[str, list[Any]] = Field(default_factory=dict)
 
     @field_validator("*")
@@ -106,6 +108,7 @@ class Suite(Section):
     candidates: list[Contender] = Field(min_length=1)
     gate: Gate = Gate()
     numerics: Literal["check", "skip"] = "check"
+    parity_steps: int | None = Field(None, ge=2)
     budget: Duration | None = None
     min_steps: Count = 1
     step_timeout: Duration = 600.0

@@ -113,6 +113,8 @@ def _check_run(config: TrainingConfig, tree: Node) -> None:
         )
     if config.workload.optimizer.fused and config.ops == "fused":
         raise find(tree, "ops").refuse("`optimizer.fused` selects the framework's optimizer, so it needs `ops: stock`")
+    if not config.workload.backward:
+        raise find(tree, "workload", "backward").refuse("training needs the backward pass; a suite times inference")
     if config.weights_skip and not config.weights:
         raise find(tree, "weights_skip").refuse("there are no `weights` to skip from")
 

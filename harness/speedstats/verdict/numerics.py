@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speedstats_models.contract.job import Job
-from speedstats_models.contract.messages import Outcome, Reference
+from speedstats_models.contract.messages import OUTPUT, Outcome, Reference
 
 Arrays = Mapping[str, NDArray[np.floating]]
 
@@ -109,6 +109,16 @@ def step_difference(
     worst = max(wrong, key=lambda deviation: deviation.share)
     more = f"; {len(wrong)} checks fail, and at worst {worst}" if worst is not wrong[0] else ""
     return f"after one step, {wrong[0]}{more}"
+
+
+def output_difference(reference: Reference, exact: Arrays, outputs: Arrays, floors: Floors) -> str | None:
+    """For inference. An output is as accurate as a BatchNorm statistic: neither passes through a gradient."""
+    expected, output = exact[OUTPUT], outputs[OUTPUT]
+    if output.shape != expected.shape:
+        return f"its output has shape {list(output.shape)}, the baseline's {list(expected.shape)}"
+    allowed = floors.statistic * _norm(expected) + MARGIN * reference.plain_errors[OUTPUT]
+    deviation = Deviation("the output", _norm(output - expected), _norm(expected), allowed)
+    return None if deviation.error <= allowed else str(deviation)
 
 
 def too_chaotic(reference: Reference, exact: Arrays) -> bool:

@@ -24,6 +24,7 @@ class ModelWorkload:
     schedule: Schedule = field(default_factory=Schedule)
     channels_last: bool = False
     compile_mode: str | None = None
+    backward: bool = True  # without it, a step is inference
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Job:
     framework: Framework = "torch"
     mode: Mode = "eager"
     ops: Ops = "stock"
-    batch_size: int | None = None
+    batch_size: int | None = None  # on each rank
+    world_size: int = 1
     precision: Precision = "fp32"
     device: Device = "cpu"
     tf32: bool = True

@@ -8,7 +8,9 @@ from speedstats_models.contract.job import Job
 # In a case's folder. All are NumPy archives, so that any framework can read them.
 WEIGHTS_FILE = "weights.npz"  # as the model's author starts it; these are timed
 CALM_WEIGHTS_FILE = "calm_weights.npz"  # well conditioned, for the numerics check
-BATCHES_FILE = "batches.npz"
+BATCHES_FILE = "batches.npz"  # each batch is that of all ranks together
+
+OUTPUT = "output"  # the one entry in the updates file of a step without backward
 
 
 @dataclass(frozen=True)
@@ -51,5 +53,6 @@ class Facts:
     device_name: str | None = None
     source: str | None = None  # where the model's code came from
     proof: str | None = None  # evidence that the mode took effect
+    weights_digest: str | None = None  # where several ranks train: it must be the same on all
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

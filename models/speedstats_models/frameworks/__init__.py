@@ -7,7 +7,10 @@ from typing import Protocol
 from speedstats_models.contract.job import Job
 from speedstats_models.contract.messages import Facts, Outcome, Probe
 
-_ADAPTERS = {"torch": "speedstats_models.frameworks.pytorch.timed"}
+_ADAPTERS = {
+    "torch": "speedstats_models.frameworks.pytorch.timed",
+    "oneflow": "speedstats_models.frameworks.oneflow.timed",
+}
 
 
 class Timed(Protocol):
@@ -24,7 +27,7 @@ class Timed(Protocol):
 
 class TimedTraining(Timed, Protocol):
     def outcome(self, folder: Path) -> Outcome:
-        """What the first step did. Call it after that step and before any other."""
+        """What the steps so far did to the shared weights, with the last one's loss."""
 
     def probe(self, probe: Probe, file: Path) -> None:
         """Drive the same optimizer and schedule with prescribed gradients, and save the weights of every step."""

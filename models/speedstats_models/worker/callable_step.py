@@ -2,6 +2,8 @@
 
 import inspect
 import sys
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from speedstats_models import kernel_log
@@ -38,15 +40,21 @@ class CallableStep:
     def synchronize(self) -> None:
         if _uses_gpu():
             sys.modules["torch"].cuda.synchronize()
+        if "oneflow" in sys.modules:
+            _device("oneflow").synchronize()
 
     def facts(self) -> Facts:
         on_host = {"device": "cpu", "peak_memory_mb": peak_resident_mb()}
+        notes = self._notes
+        if "oneflow" in sys.modules and (name := _device("oneflow").gpu_in_use()):
+            on_host |= {"device": "cuda", "device_name": name}
+            notes = [*notes, "its peak memory is the host's; OneFlow keeps no count of the GPU's"]
         return Facts(
-            **(_torch_device().gpu_facts() if _uses_gpu() else on_host),
+            **(_device("pytorch").gpu_facts() if _uses_gpu() else on_host),
             kernels=kernel_log.drain(),
             source=self._source,
-            settings=_torch_device().settings() if "torch" in sys.modules else {},
-            notes=self._notes,
+            settings=_device("pytorch").settings() if "torch" in sys.modules else {},
+            notes=notes,
         )
 
 
@@ -54,7 +62,6 @@ def _uses_gpu() -> bool:
     return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
 
 
-def _torch_device() -> Any:
-    from speedstats_models.frameworks.pytorch import device
-
-    return device
+@cache
+def _device(adapter: str) -> Any:
+    return import_module(f"speedstats_models.frameworks.{adapter}.device")

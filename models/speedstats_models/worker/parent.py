@@ -1,8 +1,10 @@
-"""The process that workers are forked from: `parent DESCRIPTOR [MODULE]...`.
+"""The process that workers are forked from: `parent LINE [MODULE]...`.
 
 A fresh process has a speed of its own, a percent or so off the next one's. Workers forked from one parent share it,
 and start in a fraction of the time. The parent imports the framework but runs nothing, since neither CUDA nor OpenMP
 survives a fork. When the harness goes, however it goes, the parent ends every worker.
+
+LINE is a descriptor, or for a rank under a launcher the path of a socket.
 """
 
 import gc
@@ -14,11 +16,12 @@ from contextlib import suppress
 from importlib import import_module
 
 from speedstats_models.contract.channel import Channel
+from speedstats_models.contract.launch import rank
 from speedstats_models.worker.session import run_session
 
 
-def main(descriptor: str, *preload: str) -> None:
-    channel = Channel(socket.socket(fileno=int(descriptor)))
+def main(line: str, *preload: str) -> None:
+    channel = Channel(socket.socket(fileno=int(line))) if line.isdecimal() else _call_in(line)
     for module in preload:
         import_module(module)
     gc.freeze()  # or a worker's first full collection copies every page that it shares with us
@@ -27,7 +30,7 @@ def main(descriptor: str, *preload: str) -> None:
         while True:
             request = channel.receive()
             if request["call"] == "fork":
-                workers.add(pid := _fork(channel))
+                workers.add(pid := _fork(channel, request["variables"]))
                 channel.send({"value": pid})
             else:
                 workers.remove(request["pid"])
@@ -37,7 +40,14 @@ def main(descriptor: str, *preload: str) -> None:
     os._exit(0)
 
 
-def _fork(channel: Channel) -> int:
+def _call_in(path: str) -> Channel:
+    channel = Channel(socket.socket(socket.AF_UNIX))
+    channel.socket.connect(path)
+    channel.send({"rank": rank()})
+    return channel
+
+
+def _fork(channel: Channel, variables: dict[str, str]) -> int:
     connection, log = channel.descriptors
     if pid := os.fork():
         os.setpgid(pid, pid)  # a group of its own, so that what it starts is paused and ended with it
@@ -45,6 +55,7 @@ def _fork(channel: Channel) -> int:
         os.close(log)
         return pid
     channel.socket.close()
+    os.environ.update(variables)
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.set_inheritable(connection, False)

@@ -17,6 +17,7 @@ from speedstats_models.contract.cache import CACHE_VARIABLE
 from speedstats_models.contract.channel import Channel
 from speedstats_models.contract.errors import MismatchError, ModeError, UnsupportedError, WorkloadError
 from speedstats_models.contract.job import Job, StepWorkload
+from speedstats_models.contract.launch import rank
 from speedstats_models.contract.messages import Facts, Outcome, Probe, Reference
 from speedstats_models.frameworks import Timed, TimedTraining, open_training
 from speedstats_models.worker.callable_step import CallableStep
@@ -57,10 +58,10 @@ class Session:
         return perf_counter() - start
 
     def outcome(self, folder: str) -> Outcome:
-        return self._training.outcome(Path(folder))
+        return self._training.outcome(_own_folder(Path(folder)))
 
     def probe(self, probe: Probe, file: str) -> None:
-        self._training.probe(probe, Path(file))
+        self._training.probe(probe, _own_folder(Path(file).parent) / Path(file).name)
 
     def turn(self, samples: int, repeat: int) -> list[float]:
         """Milliseconds for each of `samples` runs of `repeat` steps. A step ends when the device has finished."""
@@ -84,6 +85,14 @@ class Session:
         if self._job.ops == "fused" and not facts.kernels:
             raise ModeError("`ops: fused` was asked for, but no fused kernel ran")
         return facts
+
+
+def _own_folder(folder: Path) -> Path:
+    """The harness reads the files of rank 0. The other ranks must not write over them."""
+    if rank():
+        folder /= f"rank{rank()}"
+        folder.mkdir(exist_ok=True)
+    return folder
 
 
 def run_session(channel: Channel) -> int:

@@ -8,6 +8,7 @@ import torch
 from speedstats_models.contract.cache import cache_dir
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.job import Job
+from speedstats_models.contract.launch import local_rank
 
 
 def open_device(job: Job) -> torch.device:
@@ -20,12 +21,16 @@ def open_device(job: Job) -> torch.device:
     torch.backends.cudnn.benchmark = job.cudnn_benchmark
     if job.device == "cuda":
         try:
+            torch.cuda.set_device(local_rank() if job.world_size > 1 else 0)
             torch.zeros(1, device="cuda").item()
         except (AssertionError, RuntimeError) as error:  # a build without CUDA raises the first
             raise WorkloadError(
                 f"this machine has a GPU, but torch {torch.__version__} cannot use it ({error}). "
                 "Install a torch build that fits the driver, or set `device: cpu`"
             ) from error
+    if job.world_size > 1 and not torch.distributed.is_initialized():
+        # Numbers on the host, such as a trainer's wish to stop, go through gloo on a GPU machine too.
+        torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if job.device == "cuda" else "gloo")
     return torch.device(job.device)
 
 

@@ -26,7 +26,7 @@ def build_model(job: Job) -> nn.Module:
         model = load_factory(source)()
     if not isinstance(model, nn.Module):
         raise WorkloadError(f"{source} returned {type(model).__name__}, not a torch.nn.Module")
-    return model.to(torch.get_default_device(), torch.float32).train()
+    return model.to(torch.get_default_device(), torch.float32).train(job.model.backward)
 
 
 def _from_library(library: str, name: str, classes: dict[str, int]) -> object:

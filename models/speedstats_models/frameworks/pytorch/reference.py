@@ -13,16 +13,25 @@ from torch.nn.functional import cross_entropy
 
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.job import Job
-from speedstats_models.contract.messages import BATCHES_FILE, CALM_WEIGHTS_FILE, WEIGHTS_FILE, Outcome, Probe, Reference
+from speedstats_models.contract.messages import (
+    BATCHES_FILE,
+    CALM_WEIGHTS_FILE,
+    OUTPUT,
+    WEIGHTS_FILE,
+    Outcome,
+    Probe,
+    Reference,
+)
 from speedstats_models.frameworks.pytorch.conditioning import condition
 from speedstats_models.frameworks.pytorch.device import open_device
 from speedstats_models.frameworks.pytorch.models import build_model
 from speedstats_models.frameworks.pytorch.optimization import build_optimizer, build_scheduler
-from speedstats_models.frameworks.pytorch.probe import ProbeModel, probe_loss, run_probe
+from speedstats_models.frameworks.pytorch.probe import run_probe
 from speedstats_models.frameworks.pytorch.randomness import switch_off_randomness
 from speedstats_models.frameworks.pytorch.state import model_state, save_tensors
 from speedstats_models.frameworks.pytorch.stepper import LOSS_SCALE
 from speedstats_models.modes.precision import Precision
+from speedstats_models.nets.probe import probe_loss, probe_net
 
 BATCHES = 4  # steps cycle through these
 
@@ -30,12 +39,13 @@ BATCHES = 4  # steps cycle through these
 def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
     job = replace(job, framework="torch", ops="stock")
     assert job.batch_size
-    half = Precision(job.precision, open_device(job)).dtype
+    half = Precision(job.precision, open_device(replace(job, world_size=1))).dtype
+    samples = job.batch_size * job.world_size
     model = build_model(job)
-    inputs = torch.randn(BATCHES, job.batch_size, *job.model.input_shape)
-    sample = inputs[0, :2]
+    inputs = torch.randn(BATCHES, samples, *job.model.input_shape)
+    sample = inputs[0, : min(2, job.batch_size)]
     _, classes, *positions = _output_shape(job, model, sample)
-    labels = torch.randint(classes, (BATCHES, job.batch_size, *positions))
+    labels = torch.randint(classes, (BATCHES, samples, *positions))
     save_tensors(folder / BATCHES_FILE, {"inputs": inputs, "labels": labels})
     save_tensors(folder / WEIGHTS_FILE, model_state(model))
     if probe is None:
@@ -48,6 +58,9 @@ def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
 
     def step_in(dtype: torch.dtype, half: torch.dtype | None) -> tuple[float, dict[str, Tensor]]:
         model.to(job.device, dtype).load_state_dict(start, strict=False)
+        if not job.model.backward:
+            with torch.no_grad(), torch.autocast(job.device, half, enabled=half is not None):
+                return 0.0, {OUTPUT: model(inputs[0, : job.batch_size].to(job.device, dtype)).float()}
         step = _plain_step(job, model, cross_entropy, half)
         loss = step(inputs[0].to(job.device, dtype), labels[0].to(job.device))
         after = model_state(model)
@@ -61,13 +74,15 @@ def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
             f"the numerics check cannot run the model in float64 ({error}); say `numerics: skip`"
         ) from None
     save_tensors(folder / "updates.npz", exact)
-    probe_model = ProbeModel().double()
-    run_probe(probe_model, _plain_step(probe.job, probe_model, probe_loss), probe, folder / "probe.npz")
+    probe_model = probe_net(torch).double()
+    run_probe(
+        probe_model, _plain_step(replace(probe.job, world_size=1), probe_model, probe_loss), probe, folder / "probe.npz"
+    )
     return Reference(
         exact=Outcome(loss, str(folder / "updates.npz"), random_layers),
         probe_file=str(folder / "probe.npz"),
-        parameters=[name for name, _ in model.named_parameters(remove_duplicate=False)],
-        weight_norms={name: start[name].norm().item() for name in exact},
+        parameters=[name for name, _ in model.named_parameters(remove_duplicate=False) if name in exact],
+        weight_norms={name: start[name].norm().item() for name in exact if name in start},
         plain_errors={name: (plain[name] - update).norm().item() for name, update in exact.items()},
         plain_loss=plain_loss,
     )
@@ -92,14 +107,22 @@ def _plain_step(
     scaler = torch.amp.GradScaler(job.device, init_scale=LOSS_SCALE, enabled=half is torch.float16)
 
     def step(inputs: Tensor, labels: Tensor) -> float:
-        with torch.autocast(job.device, half, enabled=half is not None):
-            loss = loss_fn(model(inputs), labels)
-        scaler.scale(loss).backward()
+        # One rank after another: each normalises its own samples, and the buffers of the first are kept.
+        total, kept = 0.0, None
+        for own_inputs, own_labels in zip(inputs.chunk(job.world_size), labels.chunk(job.world_size), strict=True):
+            with torch.autocast(job.device, half, enabled=half is not None):
+                loss = loss_fn(model(own_inputs), own_labels) / job.world_size
+            scaler.scale(loss).backward()
+            total += loss.item()
+            kept = kept or [buffer.clone() for buffer in model.buffers()]
+        for buffer, value in zip(model.buffers(), kept or (), strict=True):
+            if not buffer.equal(value):
+                buffer.copy_(value)
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
         if scheduler:
             scheduler.step()
-        return loss.item()
+        return total
 
     return step

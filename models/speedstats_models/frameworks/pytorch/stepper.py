@@ -10,10 +10,13 @@ from torch import Tensor, nn
 from speedstats_models import modes
 from speedstats_models.contract.errors import UnsupportedError
 from speedstats_models.contract.job import Job
+from speedstats_models.contract.optimization import Optimizer
+from speedstats_models.frameworks.pytorch.inference import INFERENCE_STEPS
 from speedstats_models.frameworks.pytorch.optimization import build_optimizer, build_scheduler
 
 # Low enough that the first steps do not overflow: a skipped update would be timed as a whole step.
 LOSS_SCALE = 128.0
+_TRAINING_STEPS = {"eager": modes.EagerStep, "to_static": modes.StaticStep, "graph": modes.GraphStep}
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,21 @@ def place_inputs(job: Job, inputs: Tensor) -> Tensor:
 
 def build_stepper(job: Job, model: nn.Module, loss_fn: Callable[[Tensor, Tensor], Tensor]) -> Stepper:
     """The training step of a model that `place_model` has returned."""
-    spec = job.model.optimizer
+    spec = job.model.optimizer if job.model.backward else Optimizer()  # inference never steps it
     if (spec.name, job.ops) == ("sgd", "stock") and spec.decoupled_weight_decay and (job.mode == "graph" or spec.fused):
         raise UnsupportedError("torch has no fused or graph SGD with decoupled weight decay; use `ops: fused`")
     optimizer = build_optimizer(spec, job.ops, model.parameters())
-    scheduler = build_scheduler(job.model.schedule, optimizer)
+    scheduler = build_scheduler(job.model.schedule, optimizer) if job.model.backward else None
     options: dict[str, Any] = {"precision": job.precision, "loss_scale": LOSS_SCALE}
     if job.mode == "to_static" and job.model.compile_mode:
         options["compile_mode"] = job.model.compile_mode
-    kind = {"eager": modes.EagerStep, "to_static": modes.StaticStep, "graph": modes.GraphStep}[job.mode]
-    return Stepper(model, optimizer, scheduler, kind(model, loss_fn, optimizer, scheduler, **options))
+    stepped = model
+    if job.world_size > 1 and job.model.backward:
+        if job.mode == "eager":
+            stepped = nn.parallel.DistributedDataParallel(model)
+        else:
+            from speedstats_models.parallel.data_parallel import AveragedBackward
+
+            options["backward"] = AveragedBackward(model)
+    kind = (_TRAINING_STEPS if job.model.backward else INFERENCE_STEPS)[job.mode]
+    return Stepper(model, optimizer, scheduler, kind(stepped, loss_fn, optimizer, scheduler, **options))

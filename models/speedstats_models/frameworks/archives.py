@@ -1,0 +1,95 @@
+"""What every adapter does with the NumPy archives that a case's workers share."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from speedstats_models.contract.errors import MismatchError
+from speedstats_models.contract.job import Job
+from speedstats_models.contract.launch import rank
+from speedstats_models.contract.messages import BATCHES_FILE, OUTPUT, Probe
+from speedstats_models.nets.probe import WIDTH
+
+Array = NDArray[Any]
+
+
+def save_arrays(file: Path, arrays: Mapping[str, Any]) -> str:
+    np.savez(file, **arrays)
+    return str(file)
+
+
+def own_batches(job: Job, shared: Path) -> list[tuple[Array, Array]]:
+    """This rank's part of each batch. Copies, since a loader yields no views and compiled code tells the two apart."""
+    index = rank() if job.world_size > 1 else 0
+    with np.load(shared / BATCHES_FILE) as archive:
+        inputs, labels = (np.split(archive[name], job.world_size, axis=1)[index] for name in ("inputs", "labels"))
+    return [(samples.copy(), answers.copy()) for samples, answers in zip(inputs, labels, strict=True)]
+
+
+def shared_weights(state: Mapping[str, Any], file: Path) -> Iterator[tuple[str, str, Array]]:
+    """For each tensor of a model's state: its name, its name in the archive, and the archive's value."""
+    with np.load(file) as archive:
+        for name, shared in _pair(list(state), archive.files):
+            value = archive[shared]
+            if value.shape != (shape := tuple(state[name].shape)):
+                raise _other_model(f"{name} has shape {list(shape)}, the baseline's {list(value.shape)}")
+            yield name, shared, value
+
+
+def save_updates(state: Mapping[str, Array], start: Path, folder: Path) -> str:
+    """How each floating-point tensor has moved from the weights in `start`, under its name there."""
+    pairs = shared_weights(state, start)
+    updates = {shared: state[name] - before for name, shared, before in pairs if before.dtype.kind == "f"}
+    return save_arrays(folder / "updates.npz", updates)
+
+
+def save_output(output: Array, folder: Path) -> str:
+    """What inference has in place of updates."""
+    return save_arrays(folder / "updates.npz", {OUTPUT: output})
+
+
+def weights_digest(job: Job, weights: Iterable[Array]) -> str | None:
+    if job.world_size == 1 or not job.model.backward:
+        return None
+    checksum = 0
+    for weight in weights:
+        checksum = zlib.crc32(weight.tobytes(), checksum)
+    return f"{checksum:08x}"
+
+
+def run_probe(
+    probe: Probe, step: Callable[[Array], object], weights: Callable[[], Mapping[str, Array]], file: Path
+) -> None:
+    """Feed `probe_net` prescribed gradients, and save its weights at the start and after every step.
+
+    A weight decay of 1e-4 is lost in a network's gradients, and a milestone lies many chaotic steps away. Here every
+    step of a long run can be compared.
+    """
+    # The legacy generator, whose stream is the same in every NumPy.
+    gradients = np.random.RandomState(0).standard_normal((probe.steps, 1, 3, WIDTH)).astype(np.float32)
+    gradients[:, :, 0] = 0
+    gradients[np.arange(probe.steps) % 6 >= 3, :, 2] = 0
+    history = {name: [value.copy()] for name, value in weights().items()}
+    for gradient in gradients:
+        step(gradient.copy())
+        for name, value in weights().items():
+            history[name].append(value.copy())
+    save_arrays(file, {name: np.stack(values) for name, values in history.items()})
+
+
+def _pair(own: list[str], shared: list[str]) -> Iterator[tuple[str, str]]:
+    """By name; or in order, where a wrapper or a renaming has changed the names."""
+    if set(own) == set(shared):
+        return zip(own, own, strict=True)
+    if len(own) != len(shared):
+        odd = next(name for name in own + shared if (name in own) != (name in shared))
+        raise _other_model(f"only one side has {odd} ({len(own)} tensors against the baseline's {len(shared)})")
+    return zip(own, shared, strict=True)
+
+
+def _other_model(difference: str) -> MismatchError:
+    return MismatchError(f"not the baseline's model: {difference}. If that is meant, say `numerics: skip`")

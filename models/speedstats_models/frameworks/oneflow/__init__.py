@@ -1,0 +1,1 @@
+"""The OneFlow adapter. It runs in an interpreter that may have no torch."""

@@ -1,0 +1,61 @@
+"""OneFlow's settings, its device, and tensors on it."""
+
+import gc
+import os
+from typing import Any
+
+import oneflow as flow
+
+from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.contract.job import Job
+from speedstats_models.contract.launch import local_rank
+from speedstats_models.frameworks.archives import Array
+
+
+def open_device(job: Job) -> None:
+    """Apply the job's settings to this process, and prove that its device can be used."""
+    flow.manual_seed(job.seed)
+    if threads := _threads():
+        flow.set_num_threads(threads)
+    if job.device == "cuda":
+        if not flow.cuda.is_available():
+            raise WorkloadError(
+                f"this machine has a GPU, but OneFlow {flow.__version__} cannot use it. "
+                "Name a build that fits the driver in `python`, or set `device: cpu`"
+            )
+        os.environ["ONEFLOW_EP_CUDA_ENABLE_TF32_EXECUTION"] = str(int(job.tf32))
+        flow.backends.cudnn.enable_conv_heuristic_search_algo(not job.cudnn_benchmark)
+        flow.cuda.set_device(local_rank())
+
+
+def synchronize() -> None:
+    """Every call returns before its work is done, on a CPU too. Even a loss can be read before its step has ended."""
+    flow._oneflow_internal.eager.Sync()
+
+
+def settings() -> dict[str, Any]:
+    return {"oneflow": flow.__version__, "threads": _threads()}
+
+
+def gpu_memory_mb() -> float:
+    """What all processes together hold on this rank's GPU."""
+    return float(flow._oneflow_internal.GetCUDAMemoryUsed())
+
+
+def gpu_in_use() -> str | None:
+    """The GPU's name if any live tensor is on it, for code that we cannot ask."""
+    if not flow.cuda.is_available():
+        return None
+    tensors = (each for each in gc.get_referents(*gc.get_objects()) if isinstance(each, flow.Tensor))
+    return flow.cuda.get_device_name() if any(tensor.is_cuda for tensor in tensors) else None
+
+
+def as_array(tensor: Any) -> Array:
+    """This rank's part of it."""
+    array: Array = (tensor.to_local() if tensor.is_global else tensor).detach().numpy().copy()
+    return array
+
+
+def _threads() -> int | None:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() else None

@@ -1,0 +1,29 @@
+"""`backward: false`: each mode with the forward pass for its whole step. A step returns 0, and leaves `output`."""
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from speedstats_models import modes
+from speedstats_models.modes.step import Outcome
+
+
+class _ForwardOnly(modes.Step):
+    def _train(self, inputs: Tensor, labels: Tensor, optimizer: Optimizer) -> Outcome:
+        with torch.no_grad(), self._precision.autocast():
+            return inputs.new_zeros(()), self._forward(inputs)
+
+
+class EagerInference(_ForwardOnly, modes.EagerStep):
+    pass
+
+
+class StaticInference(_ForwardOnly, modes.StaticStep):
+    pass
+
+
+class GraphInference(_ForwardOnly, modes.GraphStep):
+    pass
+
+
+INFERENCE_STEPS = {"eager": EagerInference, "to_static": StaticInference, "graph": GraphInference}
