@@ -56,9 +56,9 @@ def test_tensors_shared_between_threads_and_blocks(device, shape, layout, traini
 @pytest.mark.parametrize(
     ("dtype", "param", "layout", "shape"),
     [
-        (torch.float16, torch.float32, "channels_last", (4, 72, 20, 20)),
+        (torch.bfloat16, torch.float32, "channels_last", (4, 72, 20, 20)),
         (torch.float16, torch.float16, "contiguous", (3, 5, 7, 7)),
-        (torch.bfloat16, torch.float32, "contiguous", (7, 3, 56, 56)),
+        (torch.float16, torch.float32, "contiguous", (7, 3, 56, 56)),
         (torch.bfloat16, torch.bfloat16, "channels_last", (3, 21, 7, 7)),
     ],
     ids=str,
@@ -121,6 +121,12 @@ def test_same_bits_every_time(device, layout):
         return y, bn.running_var, *torch.autograd.grad(y, [x, *bn.parameters()], grad)
 
     assert all(map(torch.equal, run(), run()))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_outputs_large_enough_to_bypass_the_cpu_cache(dtype):
+    shape = (8, 80, 57, 57)
+    Pair("cpu", shape).check(random("cpu", shape, dtype=dtype), random("cpu", shape, dtype=dtype))
 
 
 @pytest.mark.parametrize("threads", [1, 3, 7])

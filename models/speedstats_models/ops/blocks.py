@@ -40,7 +40,8 @@ def packer(block: type) -> struct.Struct:
 
 
 def address(tensor: torch.Tensor | None) -> int:
-    return 0 if tensor is None or tensor.numel() == 0 else tensor.data_ptr()
+    """0 for no tensor, and for an empty one."""
+    return 0 if tensor is None else tensor.data_ptr()
 
 
 def same_layout(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -1,54 +1,55 @@
 """BatchNorm on CPU. The formulas are in `bn_spec`.
 
-Each kernel has three phases with barriers between: every thread sums its share of the lines, in float64; finishes its
-share of the channels; and writes its lines, last first, because those are still in its cache.
-
-`scratch` holds two sums a channel for each thread, then one more pair of rows for the backward pass's coefficients.
+Each kernel has three phases with barriers between: every thread sums its share of the lines, finishes its share of the
+channels, and writes its lines. The sums of x and its square are taken in float64, so a mean far from zero does no harm.
 """
 
-import math
+import ctypes
 from typing import Any
 
 import torch
 
 from speedstats_models.ops.blocks import Launch
 from speedstats_models.ops.bn_spec import BackwardArgs, ForwardArgs, Geometry
-from speedstats_models.ops.cpu.runtime import Kernel, barrier, inlined, share, thread_count, thread_index, threads_for
-from speedstats_models.ops.cpu.simd import LANES, as_bits, double, fma, load, present, single, sqrt, store, total, where
+from speedstats_models.ops.cpu import simd
+from speedstats_models.ops.cpu.bn_channels import (
+    add_sums,
+    cleared_sums,
+    finish_gradients,
+    finish_statistics,
+    vectors_in,
+)
+from speedstats_models.ops.cpu.runtime import Kernel, inlined, share, threads_for
+from speedstats_models.ops.cpu.simd import LANES, as_bits, double, fma, load, present, single, store, total, where
 
-# Rows summed in registers before the sums go to memory.
-_TILE = 8
+# Rows summed in registers before the sums go to memory. The hardware cannot foresee that order, so the rows to come
+# are prefetched, _AHEAD values beyond the next ones.
+_TILE = 4
+_AHEAD = 1024
 # Values of a plane summed in float32 before the sums go to float64.
 _RUN = 64 * LANES
+# Rows are written in stretches of this many values, the last stretch first: the sums left it in the cache.
+_STRETCH = 32768
+# An output of this many values would leave the cache before it is read, and push out the inputs on its way.
+_STREAMED = 2_000_000
+_LINE_BYTES = 64
 
 
 @inlined
-def _vectors(length: int) -> int:
-    return (length + LANES - 1) // LANES
+def _streams(a: Any, output: Any, first: Any, second: Any) -> bool:
+    """Whether rows of `output` go past the cache. That saves nothing where they replace an input just read."""
+    at = simd.address_of(output)
+    aligned = a.channels % LANES == 0 and at % _LINE_BYTES == 0
+    apart = at != simd.address_of(first) and at != simd.address_of(second)
+    return bool(aligned and apart and a.outer * a.channels >= _STREAMED)
 
 
 @inlined
-def _cleared_sums(a: Any) -> int:
-    """Where this thread's sums start in the scratch memory."""
-    start: int = 2 * a.channels * thread_index()
-    for i in range(start, start + 2 * a.channels):
-        a.scratch[i] = 0.0
-    return start
-
-
-@inlined
-def _add_sums(a: Any, at: int, lanes: int, first: Any, second: Any) -> None:
-    store(a.scratch, at, lanes, load(a.scratch, at, lanes) + first)
-    store(a.scratch, at + a.channels, lanes, load(a.scratch, at + a.channels, lanes) + second)
-
-
-@inlined
-def _all_threads_sums(a: Any, c: int) -> tuple[Any, Any]:
-    first = second = double(0.0)
-    for thread in range(thread_count()):
-        first += load(a.scratch, 2 * thread * a.channels + c, a.channels - c)
-        second += load(a.scratch, (2 * thread + 1) * a.channels + c, a.channels - c)
-    return first, second
+def _put(output: Any, at: int, lanes: int, value: Any, streamed: bool) -> None:
+    if streamed:
+        simd.stream(output, at, value)
+    else:
+        store(output, at, lanes, value)
 
 
 @inlined
@@ -65,38 +66,8 @@ def _plane_stats(a: Any, c: int) -> tuple[Any, Any, Any]:
 
 
 @inlined
-def _finish_statistics(a: Any) -> None:
-    n, count = a.channels, a.outer * a.inner
-    factor = a.momentum
-    if math.isnan(factor):
-        factor = 1.0 / (a.batches[0] + 1) if present(a.batches) else 0.0
-    barrier()
-    start, stop = share(_vectors(n))
-    for c in range(start * LANES, stop * LANES, LANES):
-        lanes = n - c
-        if a.training:
-            first, second = _all_threads_sums(a, c)
-            mean = first / count
-            var = second / count - mean * mean
-            var = where(var <= 0.0, 0.0, var)
-            if present(a.running_mean):
-                unbiased = var * (count / (count - 1))
-                store(a.running_mean, c, lanes, mean * factor + load(a.running_mean, c, lanes) * (1 - factor))
-                store(a.running_var, c, lanes, unbiased * factor + load(a.running_var, c, lanes) * (1 - factor))
-        else:
-            mean, var = double(load(a.running_mean, c, lanes)), double(load(a.running_var, c, lanes))
-        invstd = 1.0 / sqrt(single(var + a.eps))
-        store(a.stats, c, lanes, mean)
-        store(a.stats, n + c, lanes, invstd)
-        store(a.stats, 2 * n + c, lanes, invstd * load(a.weight, c, lanes) if present(a.weight) else invstd)
-        store(a.stats, 3 * n + c, lanes, load(a.bias, c, lanes) if present(a.bias) else single(0.0))
-    if a.training and present(a.batches) and thread_index() == 0:
-        a.batches[0] += 1
-    barrier()
-
-
-@inlined
-def _write_output(a: Any, at: int, lanes: int, slot: int, stats: Any) -> None:
+def _output(a: Any, at: int, lanes: int, slot: int, stats: Any) -> Any:
+    """Also writes the mask."""
     mean, scale, bias = stats
     value = fma(load(a.x, at, lanes) - mean, scale, bias)
     if present(a.addend):
@@ -104,47 +75,54 @@ def _write_output(a: Any, at: int, lanes: int, slot: int, stats: Any) -> None:
     below, above = value <= a.low, value >= a.high
     if present(a.mask):
         as_bits(a.mask)[slot] = below | above
-    store(a.y, at, lanes, where(below, a.low, where(above, a.high, value)))
+    return where(below, a.low, where(above, a.high, value))
 
 
 def _forward_rows(block: Any) -> None:
     a = block[0]
-    n, vectors = a.channels, _vectors(a.channels)
+    n, vectors = a.channels, vectors_in(a.channels)
     start, stop = share(a.outer)
     if a.training:
-        sums = _cleared_sums(a)
+        sums = cleared_sums(a)
         for tile in range(start, stop, _TILE):
+            ahead = (tile + _TILE) * n + _AHEAD
             for c in range(0, n, LANES):
                 first = second = double(0.0)
                 for row in range(tile, min(tile + _TILE, stop)):
+                    simd.prefetch(a.x, ahead)
+                    ahead += LANES
                     value = double(load(a.x, row * n + c, n - c))
                     first, second = first + value, fma(value, value, second)
-                _add_sums(a, sums + c, n - c, first, second)
-    _finish_statistics(a)
-    for row in range(start, stop):
-        for vector in range(vectors):
-            c = vector * LANES
-            _write_output(a, row * n + c, n - c, row * vectors + vector, _row_stats(a, c))
+                add_sums(a, sums + c, n - c, first, second)
+    finish_statistics(a)
+    stretch, streamed = _STRETCH // n + 1, _streams(a, a.y, a.addend, a.x)
+    for end in range(stop, start, -stretch):
+        for row in range(max(end - stretch, start), end):
+            for vector in range(vectors):
+                c = vector * LANES
+                y = _output(a, row * n + c, n - c, row * vectors + vector, _row_stats(a, c))
+                _put(a.y, row * n + c, n - c, y, streamed)
+    simd.fence()
 
 
 def _forward_planes(block: Any) -> None:
     a = block[0]
-    n, vectors = a.inner, _vectors(a.inner)
+    n, vectors = a.inner, vectors_in(a.inner)
     start, stop = share(a.outer * a.channels)
     if a.training:
-        sums = _cleared_sums(a)
+        sums = cleared_sums(a)
         for plane in range(start, stop):
             first = second = double(0.0)
             for i in range(0, n, LANES):
                 value = double(load(a.x, plane * n + i, n - i))
                 first, second = first + value, fma(value, value, second)
-            _add_sums(a, sums + plane % a.channels, 1, double(total(first)), double(total(second)))
-    _finish_statistics(a)
+            add_sums(a, sums + plane % a.channels, 1, double(total(first)), double(total(second)))
+    finish_statistics(a)
     for plane in range(start, stop):
         stats = _plane_stats(a, plane % a.channels)
         for vector in range(vectors):
             i = vector * LANES
-            _write_output(a, plane * n + i, n - i, plane * vectors + vector, stats)
+            store(a.y, plane * n + i, n - i, _output(a, plane * n + i, n - i, plane * vectors + vector, stats))
 
 
 @inlined
@@ -161,64 +139,53 @@ def _gated(a: Any, at: int, lanes: int, slot: int, stats: Any) -> tuple[Any, Any
 
 
 @inlined
-def _finish_gradients(a: Any) -> int:
-    """Returns where the coefficients start in the scratch memory."""
-    n, count = a.channels, a.outer * a.inner
-    coefficients: int = 2 * n * thread_count()
-    barrier()
-    start, stop = share(_vectors(n))
-    for c in range(start * LANES, stop * LANES, LANES):
-        lanes = n - c
-        grad_bias, second = _all_threads_sums(a, c)
-        invstd = load(a.stats, n + c, lanes)
-        grad_weight = second * invstd
-        if present(a.grad_weight):
-            store(a.grad_weight, c, lanes, grad_weight)
-        if present(a.grad_bias):
-            store(a.grad_bias, c, lanes, grad_bias)
-        store(a.scratch, coefficients + c, lanes, grad_bias * (1 / count))
-        store(a.scratch, coefficients + n + c, lanes, grad_weight * invstd * (-1 / count))
-    barrier()
-    return coefficients
-
-
-@inlined
-def _write_gradients(a: Any, at: int, lanes: int, slot: int, stats: Any, offset: Any, slope: Any) -> None:
+def _write_gradients(
+    a: Any, at: int, lanes: int, slot: int, stats: Any, offset: Any, slope: Any, streamed: Any
+) -> None:
     grad, centred = _gated(a, at, lanes, slot, stats)
     if present(a.grad_addend):
-        store(a.grad_addend, at, lanes, grad)
+        _put(a.grad_addend, at, lanes, grad, streamed[1])
     if a.training:
         grad = fma(centred, single(slope), grad - single(offset))
-    store(a.grad_x, at, lanes, grad * stats[1])
+    _put(a.grad_x, at, lanes, grad * stats[1], streamed[0])
 
 
 def _backward_rows(block: Any) -> None:
     a = block[0]
-    n, vectors = a.channels, _vectors(a.channels)
+    n, vectors = a.channels, vectors_in(a.channels)
     start, stop = share(a.outer)
-    sums = _cleared_sums(a)
+    sums = cleared_sums(a)
     for tile in range(start, stop, _TILE):
+        ahead = (tile + _TILE) * n + _AHEAD
         for vector in range(vectors):
             c = vector * LANES
             stats = _row_stats(a, c)
             first = second = single(0.0)
             for row in range(tile, min(tile + _TILE, stop)):
+                simd.prefetch(a.x, ahead)
+                simd.prefetch(a.grad_y, ahead)
+                ahead += LANES
                 grad, centred = _gated(a, row * n + c, n - c, row * vectors + vector, stats)
                 first, second = first + grad, fma(grad, centred, second)
-            _add_sums(a, sums + c, n - c, double(first), double(second))
-    at = _finish_gradients(a)
-    for row in range(start, stop):
-        for vector in range(vectors):
-            c = vector * LANES
-            offset, slope = load(a.scratch, at + c, n - c), load(a.scratch, at + n + c, n - c)
-            _write_gradients(a, row * n + c, n - c, row * vectors + vector, _row_stats(a, c), offset, slope)
+            add_sums(a, sums + c, n - c, double(first), double(second))
+    at = finish_gradients(a)
+    stretch = _STRETCH // n + 1
+    streamed = _streams(a, a.grad_x, a.grad_y, a.x), _streams(a, a.grad_addend, a.grad_y, a.x)
+    for end in range(stop, start, -stretch):
+        for row in range(max(end - stretch, start), end):
+            for vector in range(vectors):
+                c = vector * LANES
+                stats = _row_stats(a, c)
+                offset, slope = load(a.scratch, at + c, n - c), load(a.scratch, at + n + c, n - c)
+                _write_gradients(a, row * n + c, n - c, row * vectors + vector, stats, offset, slope, streamed)
+    simd.fence()
 
 
 def _backward_planes(block: Any) -> None:
     a = block[0]
-    n, vectors = a.inner, _vectors(a.inner)
+    n, vectors = a.inner, vectors_in(a.inner)
     start, stop = share(a.outer * a.channels)
-    sums = _cleared_sums(a)
+    sums = cleared_sums(a)
     for plane in range(start, stop):
         c = plane % a.channels
         stats = _plane_stats(a, c)
@@ -227,14 +194,14 @@ def _backward_planes(block: Any) -> None:
             for i in range(run, min(run + _RUN, n), LANES):
                 grad, centred = _gated(a, plane * n + i, n - i, plane * vectors + i // LANES, stats)
                 first, second = first + grad, fma(grad, centred, second)
-            _add_sums(a, sums + c, 1, double(total(first)), double(total(second)))
-    at = _finish_gradients(a)
+            add_sums(a, sums + c, 1, double(total(first)), double(total(second)))
+    at = finish_gradients(a)
     for plane in range(start, stop):
         c = plane % a.channels
         stats, offset, slope = _plane_stats(a, c), a.scratch[at + c], a.scratch[at + a.channels + c]
         for vector in range(vectors):
             i = vector * LANES
-            _write_gradients(a, plane * n + i, n - i, plane * vectors + vector, stats, offset, slope)
+            _write_gradients(a, plane * n + i, n - i, plane * vectors + vector, stats, offset, slope, (False, False))
 
 
 _KERNELS: dict[tuple[type, bool], Kernel] = {
@@ -250,6 +217,6 @@ _KERNELS: dict[tuple[type, bool], Kernel] = {
 
 def bind(block: type, fields: tuple[Any, ...], shape: Geometry, x: torch.Tensor, param: torch.dtype) -> Launch:
     threads = threads_for(x.numel())
-    scratch = torch.empty(2 * shape.channels * (threads + 1), dtype=torch.float64, device=x.device)
-    args = (*fields, *shape, scratch.data_ptr())
+    scratch = (ctypes.c_double * (2 * shape.channels * (threads + 1) + _LINE_BYTES // 8))()
+    args = (*fields, *shape, (ctypes.addressof(scratch) | _LINE_BYTES - 1) + 1)
     return _KERNELS[block, shape.inner == 1].bind(args, threads, x.dtype, param, keep=scratch)

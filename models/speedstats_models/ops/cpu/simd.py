@@ -226,6 +226,45 @@ def store(_typing: Any, pointer: Any, index: Any, lanes: Any, value: Any) -> Any
 
 
 @intrinsic
+def stream(_typing: Any, pointer: Any, index: Any, value: Any) -> Any:
+    """Store a whole vector past the caches, at an address that is a multiple of its size. Follow with `fence`."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        stored = _encode(builder, args[2], pointer.dtype)
+        place = builder.bitcast(builder.gep(args[0], [args[1]]), stored.type.as_pointer())
+        instruction = builder.store(stored, place, align=LANES * pointer.dtype.bitwidth // 8)
+        instruction.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    return types.void(pointer, types.int64, _SINGLE), emit
+
+
+@intrinsic
+def fence(_typing: Any) -> Any:
+    """Make streamed stores visible to other threads."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, _args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), emit
+
+
+@intrinsic
+def address_of(_typing: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda _context, builder, _, args: builder.ptrtoint(args[0], _I64)
+
+
+@intrinsic
+def prefetch(_typing: Any, pointer: Any, index: Any) -> Any:
+    """Ask for the cache line of `pointer[index]`, which need not exist."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        place = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, _I32(0), _I32(3), _I32(1))
+
+    return types.void(pointer, types.int64), emit
+
+
+@intrinsic
 def present(_typing: Any, pointer: Any) -> Any:
     return types.boolean(pointer), lambda _context, builder, _, args: cgutils.is_not_null(builder, args[0])
 
