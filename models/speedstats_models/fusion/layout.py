@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 from speedstats_models.ops import conv
 
-_OWN_KERNELS: dict[type, type[nn.Module]] = {nn.Conv2d: conv.Conv2d}
+_OWN_KERNELS: dict[type, type[nn.Module]] = {nn.Conv2d: conv.Conv2d, nn.MaxPool2d: conv.MaxPool2d}
 
 
 def to_channels_last(model: nn.Module) -> None:

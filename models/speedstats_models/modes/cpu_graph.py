@@ -31,6 +31,7 @@ class CpuGraph:
         passes.drop_bookkeeping(module.graph)
         passes.accumulate_in_place(module.graph)
         passes.update_early(module.graph)
+        passes.normalize_again(module)
         self._arena: memory.Arena = sibling._arena if sibling else memory.Arena()
         self._program = Program(module, self._arena)
         self.description = f"a traced graph of {len(self._program)} calls"

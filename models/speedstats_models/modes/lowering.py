@@ -59,7 +59,7 @@ LOWERINGS = {
     "speedstats::batch_norm_backward": Lowering(_fit_norm, _bind_norm_backward, ((0, 1), (1, 0))),
     **{
         f"speedstats::{name}": Lowering(_fit_conv, partial(_bind_conv, name))
-        for name in ("conv", "conv_input_gradient", "conv_weight_gradient")
+        for name in ("conv", "conv_input_gradient", "conv_weight_gradient", "max_pool", "max_pool_gradient")
     },
 }
 

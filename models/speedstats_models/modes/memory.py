@@ -18,7 +18,7 @@ def fakes(node: fx.Node) -> list[Tensor]:
     return [value for value in tree_leaves(node.meta.get("val")) if isinstance(value, Tensor)]
 
 
-def _storage(tensor: Tensor) -> int:
+def storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
@@ -26,12 +26,12 @@ def label(module: fx.GraphModule) -> None:
     """Set `meta["memory"]`: for each result a number, the same for all that are views of one another."""
     known: dict[int, int] = {}
     for node in module.graph.nodes:
-        own = [_storage(fake) for fake in fakes(node)]
+        own = [storage(fake) for fake in fakes(node)]
         if node.op == "get_attr" and own:
-            known[own[0]] = _storage(attrgetter(node.target)(module))
+            known[own[0]] = storage(attrgetter(node.target)(module))
         elif node.target is torch.ops.aten.alias.default:  # a constant and its alias have different fakes
             known[own[0]] = node.args[0].meta["memory"][0]
-        node.meta["memory"] = [known.get(storage, storage) for storage in own]
+        node.meta["memory"] = [known.get(number, number) for number in own]
 
 
 def uses(graph: fx.Graph) -> dict[int, list[fx.Node]]:

@@ -1,5 +1,6 @@
 """Rewrites of a traced step. They rely on `memory.label`, and keep its labels true."""
 
+from operator import getitem
 from typing import Any
 
 import torch
@@ -83,3 +84,36 @@ def accumulate_in_place(graph: fx.Graph) -> None:
             for node in uses[merged]:
                 node.meta["memory"] = [kept if label == merged else label for label in node.meta["memory"]]
             uses[kept] = [node for node in (*uses[kept], conv, *uses[merged]) if node is not total]
+
+
+def normalize_again(module: fx.GraphModule) -> None:
+    """Keep only a BatchNorm's input for the backward pass, and work out its output again where a convolution needs it.
+
+    The bits are the same: with a variance of 1 and no epsilon, evaluation applies the saved scale and bias as they are.
+    """
+    graph = module.graph
+
+    def add(target: Any, args: tuple[Any, ...], value: Any, labels: list[int] | None = None) -> fx.Node:
+        node = graph.call_function(target, args)
+        node.meta["val"] = value
+        node.meta["memory"] = labels or list(map(memory.storage, memory.fakes(node)))
+        return node
+
+    for norm in [node for node in graph.nodes if op_name(node) == "speedstats::batch_norm" and node.args[1] is None]:
+        results = {user.args[1]: user for user in norm.users}
+        if not {0, 1} <= results.keys() or not all(op_name(user) in LOWERINGS for user in results[0].users):
+            continue
+        x, y, stats = norm.args[0], results[0], results[1]
+        late = sorted(user for user in y.users if op_name(user) == "speedstats::conv_weight_gradient")
+        # Autograd has checked that nothing changes x before the BatchNorm's own backward pass.
+        if not late or not any(user > late[-1] for user in stats.users):
+            continue
+        with graph.inserting_before(late[0]):
+            rows = stats.meta["val"]
+            mean, scale, bias = (add(_aten.select.int, (stats, 0, i), rows[i], stats.meta["memory"]) for i in (0, 2, 3))
+            module.register_buffer(f"ones_for_{norm.name}", torch.ones(rows.shape[1], dtype=rows.dtype))
+            args = (x, None, scale, bias, mean, graph.get_attr(f"ones_for_{norm.name}"), None, False, 0.0, 0.0)
+            again = add(norm.target, (*args, norm.args[-1]), [torch.empty_like(fake) for fake in memory.fakes(norm)])
+            copy = add(getitem, (again, 0), again.meta["val"][0], again.meta["memory"][:1])
+        for user in late:
+            user.replace_input_with(y, copy)

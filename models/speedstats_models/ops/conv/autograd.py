@@ -1,4 +1,4 @@
-"""Convolution and its two gradients as ops of torch's dispatcher, so that autograd and tracers see them.
+"""Convolution, max pooling and their gradients as ops of torch's dispatcher, so that autograd and tracers see them.
 
 `layout` is stride, padding and dilation, two numbers each. A weight of one input channel, with an input of more, means
 a depthwise convolution. Results are channels-last.
@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from speedstats_models.ops.blocks import Launch
 from speedstats_models.ops.conv.geometry import axes
@@ -26,8 +27,8 @@ def _output(x: Tensor, weight: Tensor, layout: Sequence[int]) -> Tensor:
     return _empty((x.shape[0], weight.shape[0], down.out, across.out), x)
 
 
-def _gradient(grad_y: Tensor, _other: Tensor, _layout: Sequence[int], size: Sequence[int]) -> Tensor:
-    return _empty(size, grad_y)
+def _gradient(grad_y: Tensor, *rest: Any) -> Tensor:
+    return _empty(rest[-1], grad_y)
 
 
 def fitted(arg: Any) -> Any:
@@ -48,7 +49,7 @@ def _scratch(floats: int) -> Tensor:
 def _define(name: str, schema: str, allocate: Callable[..., Any]) -> Any:
     def run(*args: Any) -> Any:
         args, result = tuple(map(fitted, args)), allocate(*args)
-        binder(name)(*args, result, _scratch)()
+        binder(name)(*args, *(result if isinstance(result, tuple) else [result]), _scratch)()
         return result
 
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
@@ -83,3 +84,41 @@ def _conv_backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
 
 
 torch.library.register_autograd(conv, _conv_backward, setup_context=_remember_conv, lib=_library)
+
+
+def _pooled(x: Tensor, kernel: Sequence[int], layout: Sequence[int]) -> tuple[Tensor, Tensor]:
+    down, across = axes(x.shape, kernel, layout)
+    y = _empty((*x.shape[:2], down.out, across.out), x)
+    return y, torch.empty_like(y, dtype=torch.bfloat16)
+
+
+max_pool = _define("max_pool", "(Tensor x, int[] kernel, int[] layout) -> (Tensor, Tensor)", _pooled)
+max_pool_gradient = _define(
+    "max_pool_gradient",
+    "(Tensor grad_y, Tensor winners, int[] kernel, int[] layout, SymInt[] size) -> Tensor",
+    _gradient,
+)
+
+
+def _remember_pool(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    x, ctx.kernel, ctx.layout = inputs
+    ctx.size = x.shape
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(output[1])
+
+
+def _pool_backward(ctx: Any, grad_y: Tensor | None, _grad_winners: None) -> tuple[Tensor | None, ...]:
+    if grad_y is None:
+        return None, None, None
+    (winners,), kernel, layout = ctx.saved_tensors, ctx.kernel, ctx.layout
+    if not torch.is_grad_enabled():
+        return max_pool_gradient(grad_y, winners, kernel, layout, ctx.size), None, None
+    # `create_graph=True`: the same in torch's ops, which have a gradient in turn.
+    taps = torch.arange(kernel[0] * kernel[1]).view(-1, 1, 1)
+    spread = grad_y.unsqueeze(2) * (winners.unsqueeze(2) == taps)
+    columns = spread.flatten(1, 2).flatten(2)
+    return functional.fold(columns, ctx.size[2:], kernel, padding=layout[2:4], stride=layout[:2]), None, None
+
+
+torch.library.register_autograd(max_pool, _pool_backward, setup_context=_remember_pool, lib=_library)

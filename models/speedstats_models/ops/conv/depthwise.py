@@ -3,7 +3,6 @@
 A thread works along one line of the image at a time, on `_GROUP` points at once so that their sums overlap.
 """
 
-from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 from torch import Tensor
@@ -11,7 +10,7 @@ from torch import Tensor
 from speedstats_models.ops.blocks import Floats, Launch
 from speedstats_models.ops.conv.geometry import Path, Walk
 from speedstats_models.ops.conv.tile import shifted
-from speedstats_models.ops.conv.walking import Resident, Workspace, resident, rounded, target_pixel
+from speedstats_models.ops.conv.walking import Workspace, paths_of, rounded, target_pixel
 from speedstats_models.ops.cpu.runtime import Kernel, barrier, inlined, share, thread_count, thread_index
 from speedstats_models.ops.cpu.simd import LANES, fma, load, single, store
 
@@ -123,11 +122,6 @@ _FORWARD = Kernel("depthwise", _depthwise, Args)
 _FILTER_GRADIENT = Kernel("depthwise_filter_gradient", _filter_gradient, Args)
 
 
-@lru_cache(maxsize=1024)
-def _paths(walk: Walk) -> Resident:
-    return resident(walk.down, walk.across)
-
-
 def bind(
     walk: Walk,
     tensors: tuple[Tensor, Tensor, Tensor],
@@ -137,7 +131,7 @@ def bind(
     kernel: Kernel = _FORWARD,
 ) -> Launch:
     """`tensors` are source, weight and target."""
-    paths, pitch, filter_size = _paths(walk), rounded(walk.channels, LANES), tensors[1].numel() // walk.channels
+    paths, pitch, filter_size = paths_of(walk), rounded(walk.channels, LANES), tensors[1].numel() // walk.channels
     scratch = room(threads * filter_size * pitch)
     sizes = (walk.images, walk.channels, pitch, filter_size)
     args = (*map(Tensor.data_ptr, (*tensors, scratch)), *sizes, accumulate, *paths.addresses)

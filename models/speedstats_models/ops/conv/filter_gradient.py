@@ -14,6 +14,7 @@ from speedstats_models.ops.conv.geometry import Path, Walk
 from speedstats_models.ops.conv.tile import PANEL, ROWS, prefetch, shifted
 from speedstats_models.ops.conv.walking import (
     Workspace,
+    add_up,
     advance,
     ceiling,
     clipped_tile,
@@ -25,13 +26,12 @@ from speedstats_models.ops.conv.walking import (
     source_pixel,
     strided_rows,
 )
-from speedstats_models.ops.cpu.runtime import Kernel, barrier, inlined, share, thread_index
+from speedstats_models.ops.cpu.runtime import Kernel, inlined, share, thread_index
 from speedstats_models.ops.cpu.simd import LANES, load, single, store
-import os
 
 _STRIP = 48  # filters side by side in a panel of the gradient: whole tiles and whole vectors
-_CHUNK = int(os.environ.get("CH", 128))
-_BLOCK_FLOATS = int(os.environ.get("WF", 64)) * 1024
+_CHUNK = 128
+_BLOCK_FLOATS = 64 * 1024
 _HEAD = 4 * LANES + ROWS * PANEL  # three tables and a spare tile
 
 
@@ -128,14 +128,7 @@ def _filter_gradient(block: Any) -> None:
                         clipped_tile(
                             rows, min(PANEL, width - n), sums, operands, shifted(total, target), targets, spare
                         )
-    if p.point_parts > 1:
-        barrier()
-        first, last = share((size + LANES - 1) // LANES)
-        for at in range(first * LANES, last * LANES, LANES):
-            value = load(a.target, at, size - at)
-            for own in range(p.point_parts - 1):
-                value += load(a.partial, own * size + at, size - at)
-            store(a.target, at, size - at, value)
+    add_up(a.target, a.partial, size, p.point_parts)
 
 
 _KERNEL = Kernel("conv_filter_gradient", _filter_gradient, Args)

@@ -1,6 +1,7 @@
 """Binds convolution kernels to tensors: float32, on CPU, channels-last and not empty. Nothing here checks that.
 
-Every function takes an op's arguments, then the tensor for its result, then where to get scratch memory.
+Every function is named after an op. It takes the op's arguments, the tensor for its result, and where to get scratch
+memory.
 """
 
 from collections.abc import Sequence
@@ -8,8 +9,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from speedstats_models.ops.blocks import Launch
-from speedstats_models.ops.conv import depthwise, filter_gradient, product
-from speedstats_models.ops.conv.geometry import Shape, axes, backward_walks, dense_walk, forward_walk
+from speedstats_models.ops.conv import depthwise, filter_gradient, pooling, product, winograd
+from speedstats_models.ops.conv.geometry import Shape, Walk, axes, backward_walks, dense_walk, forward_walk
 from speedstats_models.ops.conv.walking import Workspace
 from speedstats_models.ops.cpu.runtime import threads_for
 
@@ -35,10 +36,13 @@ def _in_turn(launches: list[Launch]) -> Launch:
 
 
 def conv(x: Tensor, weight: Tensor, layout: Sequence[int], y: Tensor, room: Workspace) -> Launch:
-    shape, threads = _shape(x, weight, layout), _threads(y, weight)
+    shape, threads, tensors = _shape(x, weight, layout), _threads(y, weight), (x, weight, y)
+    walk = forward_walk(shape, weight.shape[1])
     if _is_depthwise(x, weight):
-        return depthwise.bind(forward_walk(shape, 1), (x, weight, y), False, threads, room)
-    return product.bind(dense_walk(shape), (x, weight, y), True, False, threads, room)
+        return depthwise.bind(walk, tensors, False, threads, room)
+    if winograd.pays(walk):
+        return winograd.bind(walk, tensors, True, False, threads, room)
+    return product.bind(dense_walk(shape), tensors, True, False, threads, room)
 
 
 def conv_input_gradient(
@@ -50,17 +54,48 @@ def conv_input_gradient(
     room: Workspace,
     accumulate: bool = False,
 ) -> Launch:
-    shape, threads = _shape(grad_x, weight, layout), _threads(grad_y, weight)
-    walks = [walk for walk in backward_walks(shape, weight.shape[1]) if walk.taps or not accumulate]
-    if _is_depthwise(grad_x, weight):
-        return _in_turn([depthwise.bind(walk, (grad_y, weight, grad_x), accumulate, threads, room) for walk in walks])
-    return _in_turn([product.bind(walk, (grad_y, weight, grad_x), False, accumulate, threads, room) for walk in walks])
+    shape, threads, tensors = _shape(grad_x, weight, layout), _threads(grad_y, weight), (grad_y, weight, grad_x)
+
+    def bind(walk: Walk) -> Launch:
+        if _is_depthwise(grad_x, weight):
+            return depthwise.bind(walk, tensors, accumulate, threads, room)
+        if winograd.pays(walk):
+            return winograd.bind(walk, tensors, False, accumulate, threads, room)
+        return product.bind(walk, tensors, False, accumulate, threads, room)
+
+    return _in_turn([bind(walk) for walk in backward_walks(shape, weight.shape[1]) if walk.taps or not accumulate])
 
 
 def conv_weight_gradient(
     grad_y: Tensor, x: Tensor, layout: Sequence[int], _size: Sequence[int], grad_weight: Tensor, room: Workspace
 ) -> Launch:
-    shape, threads = _shape(x, grad_weight, layout), _threads(grad_y, grad_weight)
+    shape, threads, tensors = _shape(x, grad_weight, layout), _threads(grad_y, grad_weight), (x, grad_weight, grad_y)
+    walk = forward_walk(shape, grad_weight.shape[1])
     if _is_depthwise(x, grad_weight):
-        return depthwise.bind_filter_gradient(forward_walk(shape, 1), (x, grad_weight, grad_y), threads, room)
+        return depthwise.bind_filter_gradient(walk, tensors, threads, room)
+    if winograd.pays(walk):
+        return winograd.bind(walk, tensors, False, False, threads, room, gradient=True)
     return filter_gradient.bind(dense_walk(shape), grad_y, x, grad_weight, threads, room)
+
+
+def _pool_shape(x: Tensor, kernel: Sequence[int], layout: Sequence[int]) -> Shape:
+    return Shape(x.shape[0], x.shape[1], x.shape[1], *axes(x.shape, kernel, layout))
+
+
+def max_pool(
+    x: Tensor, kernel: Sequence[int], layout: Sequence[int], y: Tensor, winners: Tensor, _room: Workspace
+) -> Launch:
+    return pooling.bind(forward_walk(_pool_shape(x, kernel, layout), 1), (x, y, winners), False)
+
+
+def max_pool_gradient(
+    grad_y: Tensor,
+    winners: Tensor,
+    kernel: Sequence[int],
+    layout: Sequence[int],
+    _size: Sequence[int],
+    grad_x: Tensor,
+    _room: Workspace,
+) -> Launch:
+    walks = backward_walks(_pool_shape(grad_x, kernel, layout), 1)
+    return _in_turn([pooling.bind(walk, (grad_y, grad_x, winners), True) for walk in walks])

@@ -1,8 +1,11 @@
 """torch's modules, calling our kernels where those apply."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.utils import _pair
 
 from speedstats_models.ops.conv import autograd
 from speedstats_models.ops.conv.geometry import axes
@@ -10,6 +13,7 @@ from speedstats_models.ops.conv.geometry import axes
 # The register tile is laid out and measured for these. On other processors torch's kernels stay.
 _HAS_VECTOR_UNIT = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _FEW_CHANNELS = 16
+_MOST_POOL_TAPS = 256
 
 
 def _suits_kernels(x: Tensor) -> bool:
@@ -41,3 +45,19 @@ class Conv2d(nn.Conv2d):
         if not (_suits_kernels(x) and _suits_kernels(weight) and x.shape[1] == weight.shape[1] * self.groups):
             return False
         return self.groups == 1 or self.groups == x.shape[1] == weight.shape[0]
+
+
+class MaxPool2d(nn.MaxPool2d):
+    """Ours for channels-last float32 images, without `ceil_mode`, dilation or `return_indices`."""
+
+    def forward(self, input: Tensor) -> Any:
+        kernel, stride, padding = _pair(self.kernel_size), _pair(self.stride), _pair(self.padding)
+        layout = [*stride, *padding, 1, 1]
+        plain = (
+            not (self.ceil_mode or self.return_indices) and self.dilation == 1 and len(kernel + stride + padding) == 6
+        )
+        if not (plain and _suits_kernels(input) and input.stride(1) == 1 and _fits(input, kernel, layout)):
+            return super().forward(input)
+        if kernel[0] * kernel[1] > _MOST_POOL_TAPS or 2 * padding[0] > kernel[0] or 2 * padding[1] > kernel[1]:
+            return super().forward(input)
+        return autograd.max_pool(input, list(kernel), layout)[0]

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from speedstats_models.ops.blocks import Floats, Launch, Longs
 from speedstats_models.ops.conv.geometry import Path, Walk
-from speedstats_models.ops.conv.tile import PANEL, ROWS, distance, prefetch, shifted, transpose
+from speedstats_models.ops.conv.packing import pack_weights
+from speedstats_models.ops.conv.tile import PANEL, ROWS, distance, shifted
 from speedstats_models.ops.conv.walking import (
     Workspace,
     advance,
@@ -25,12 +26,11 @@ from speedstats_models.ops.conv.walking import (
     source_pixel,
     target_pixel,
 )
-from speedstats_models.ops.cpu.runtime import Kernel, inlined, share, thread_index
-from speedstats_models.ops.cpu.simd import LANES, load, single, store
-import os
+from speedstats_models.ops.cpu.runtime import Kernel, share, thread_index
+from speedstats_models.ops.cpu.simd import LANES
 
-_BLOCK_FLOATS = int(os.environ.get("BF", 96)) * 1024
-_BLOCK_DEPTH = int(os.environ.get("BD", 576))
+_BLOCK_FLOATS = 96 * 1024
+_BLOCK_DEPTH = 576
 
 
 class Plan(NamedTuple):
@@ -59,41 +59,6 @@ class Args(NamedTuple):
     across: Annotated[Any, Path]
 
 
-@inlined
-def _pack_transposed(panel: Any, filters: Any, filter_size: int, depth: int, width: int) -> None:
-    for c in range(0, width, LANES):
-        whole = depth // LANES * LANES if c + LANES <= width else 0
-        for k in range(0, whole, LANES):
-            transpose(shifted(filters, c * filter_size + k), filter_size, shifted(panel, k * PANEL + c), PANEL)
-        for k in range(whole, depth):
-            store(panel, k * PANEL + c, LANES, single(0.0))
-            for column in range(c, min(c + LANES, width)):
-                panel[k * PANEL + column] = filters[column * filter_size + k]
-
-
-@inlined
-def _pack(a: Any, packed: Any, k0: int, depth: int, n0: int, width: int) -> None:
-    down, across, size = a.down[0], a.across[0], a.plan[0].filter_size
-    panel_size = down.taps * across.taps * depth * PANEL
-    for i in range(down.taps):
-        for j in range(across.taps):
-            weights = shifted(a.weight, down.weight + i * down.weight_step + across.weight + j * across.weight_step)
-            lines = shifted(packed, (i * across.taps + j) * depth * PANEL)
-            if a.plan[0].transposed:
-                for n in range(0, width, PANEL):
-                    filters = shifted(weights, (n0 + n) * size + k0)
-                    panel = shifted(lines, n // PANEL * panel_size)
-                    _pack_transposed(panel, filters, size, depth, min(PANEL, width - n))
-            else:
-                for k in range(depth):
-                    for n in range(0, width, LANES):
-                        at = (k0 + k) * size + n0 + n
-                        prefetch(weights, at + 8 * size)
-                        store(
-                            lines, n // PANEL * panel_size + k * PANEL + n % PANEL, LANES, load(weights, at, width - n)
-                        )
-
-
 def _product(block: Any) -> None:
     a = block[0]
     p, down, across = a.plan[0], a.down[0], a.across[0]
@@ -115,7 +80,7 @@ def _product(block: Any) -> None:
             width = min(p.block_columns, right - n0)
             for k0 in range(0, p.depth, p.block_depth):
                 depth = min(p.block_depth, p.depth - k0)
-                _pack(a, packed, k0, depth, n0, width)
+                pack_weights(a, packed, k0, depth, n0, width)
                 sums = taps, depth, 1, a.accumulate | k0
                 place = locate(down, across, start)
                 for point in range(start, stop, ROWS):

@@ -28,21 +28,25 @@ VECTORS = 4 if "+avx512f" in _FEATURES else 1
 PANEL = VECTORS * LANES
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_FLOATS, _LONGS = types.CPointer(types.float32), types.CPointer(types.int64)
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
+FLOATS, LONGS = types.CPointer(types.float32), types.CPointer(types.int64)
 _PARAMETERS = {
     **dict.fromkeys(("rows", "vectors", "taps", "depth", "step", "accumulate"), types.int64),
-    **{"source": _FLOATS, "sources": _LONGS, "panel": _FLOATS, "target": _FLOATS, "targets": _LONGS},
+    **{"source": FLOATS, "sources": LONGS, "panel": FLOATS, "target": FLOATS, "targets": LONGS},
 }
 
 
-def _vector_at(builder: Any, pointer: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [index]), _VECTOR.as_pointer())
+def vector_at(builder: Any, pointer: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [index]), VECTOR.as_pointer())
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def multiply_add(builder: Any, *terms: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, *terms)
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
@@ -59,25 +63,25 @@ def _emit_variant(builder: Any, a: dict[str, Any], rows: int, vectors: int) -> N
         return builder.gep(base, [builder.load(builder.gep(table, [index]))])
 
     cells = [(r, v) for r in range(rows) for v in range(vectors)]
-    sums = {cell: cgutils.alloca_once_value(builder, _VECTOR(None)) for cell in cells}
+    sums = {cell: cgutils.alloca_once_value(builder, VECTOR(None)) for cell in cells}
     targets = [row(a["target"], a["targets"], _I64(r)) for r in range(rows)]
     for r, v in cells:
-        _prefetch(builder, _vector_at(builder, targets[r], _I64(v * LANES)), write=True, locality=3)
+        _prefetch(builder, vector_at(builder, targets[r], _I64(v * LANES)), write=True, locality=3)
     with cgutils.for_range(builder, a["taps"]) as tap:
         first = builder.mul(tap.index, _I64(ROWS))
         sources = [row(a["source"], a["sources"], builder.add(first, _I64(r))) for r in range(rows)]
         panel = builder.gep(a["panel"], [builder.mul(builder.mul(tap.index, a["depth"]), _I64(PANEL))])
         with cgutils.for_range(builder, a["depth"]) as k:
             line = builder.gep(panel, [builder.mul(k.index, _I64(PANEL))])
-            right = [builder.load(_vector_at(builder, line, _I64(v * LANES)), align=4) for v in range(vectors)]
+            right = [builder.load(vector_at(builder, line, _I64(v * LANES)), align=4) for v in range(vectors)]
             for r in range(rows):
                 scalar = builder.load(builder.gep(sources[r], [builder.mul(k.index, a["step"])]))
-                left = builder.insert_element(_VECTOR(ir.Undefined), scalar, _I32(0))
+                left = builder.insert_element(VECTOR(ir.Undefined), scalar, _I32(0))
                 left = _shuffle(builder, left, left, [0] * LANES)
                 for v in range(vectors):
                     terms = left, right[v], builder.load(sums[r, v])
-                    builder.store(_call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, *terms), sums[r, v])
-    places = {(r, v): _vector_at(builder, targets[r], _I64(v * LANES)) for r, v in cells}
+                    builder.store(multiply_add(builder, *terms), sums[r, v])
+    places = {(r, v): vector_at(builder, targets[r], _I64(v * LANES)) for r, v in cells}
     with builder.if_then(builder.icmp_signed("!=", a["accumulate"], _I64(0))):
         for cell in cells:  # every load comes before the first store, because the last row may be there twice
             builder.store(builder.fadd(builder.load(sums[cell]), builder.load(places[cell], align=4)), sums[cell])
@@ -134,7 +138,7 @@ def transpose(_typing: Any, source: Any, source_step: Any, target: Any, target_s
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         def lines(pointer: Any, step: Any) -> list[Any]:
-            return [_vector_at(builder, pointer, builder.mul(step, _I64(i))) for i in range(LANES)]
+            return [vector_at(builder, pointer, builder.mul(step, _I64(i))) for i in range(LANES)]
 
         values = [builder.load(place, align=4) for place in lines(*args[:2])]
         for bit in (8, 4, 2, 1):  # swap this bit of the row's index with the same bit of the lane's
@@ -146,7 +150,7 @@ def transpose(_typing: Any, source: Any, source_step: Any, target: Any, target_s
         for value, place in zip(values, lines(*args[2:]), strict=True):
             builder.store(value, place, align=4)
 
-    return types.void(_FLOATS, types.int64, _FLOATS, types.int64), emit
+    return types.void(FLOATS, types.int64, FLOATS, types.int64), emit
 
 
 @intrinsic
@@ -172,4 +176,4 @@ def distance(_typing: Any, start: Any, end: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.sdiv(builder.sub(builder.ptrtoint(args[1], _I64), builder.ptrtoint(args[0], _I64)), _I64(4))
 
-    return types.int64(_FLOATS, _FLOATS), emit
+    return types.int64(FLOATS, FLOATS), emit

@@ -2,13 +2,15 @@
 
 from array import array
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import accumulate, chain
 from typing import Any, NamedTuple, TypeAlias
 
 from torch import Tensor
 
+from speedstats_models.ops.conv.geometry import Walk
 from speedstats_models.ops.conv.tile import ROWS, shifted, tile
-from speedstats_models.ops.cpu.runtime import inlined
+from speedstats_models.ops.cpu.runtime import barrier, inlined, share
 from speedstats_models.ops.cpu.simd import LANES, load, store
 
 # Gives at least so many floats of uninitialised memory, aligned to a cache line, for the length of one launch.
@@ -26,6 +28,11 @@ def resident(*blocks: tuple[int, ...]) -> Resident:
     memory = array("q", chain(*blocks))
     starts = accumulate((len(block) * memory.itemsize for block in blocks[:-1]), initial=memory.buffer_info()[0])
     return Resident(memory, tuple(starts))
+
+
+@lru_cache(maxsize=1024)
+def paths_of(walk: Walk) -> Resident:
+    return resident(walk.down, walk.across)
 
 
 def ceiling(count: int, unit: int) -> int:
@@ -109,3 +116,16 @@ def clipped_tile(
         for c in range(0, width, LANES):
             value = load(values, table[r] + c, LANES)
             store(line, c, width - c, value + load(line, c, width - c) if accumulate else value)
+
+
+@inlined
+def add_up(total: Any, partial: Any, size: int, parts: int) -> None:
+    """All threads together add the sums of `parts - 1` others to the first, always in the same order."""
+    if parts > 1:
+        barrier()
+        first, last = share((size + LANES - 1) // LANES)
+        for at in range(first * LANES, last * LANES, LANES):
+            value = load(total, at, size - at)
+            for other in range(parts - 1):
+                value += load(partial, other * size + at, size - at)
+            store(total, at, size - at, value)
