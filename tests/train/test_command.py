@@ -107,7 +107,7 @@ def test_signals_save_the_run(config, train, tmp_path):
         next(line for line in process.stdout if "[Iter: 1/4]" in line)
         send(process.pid, number)
         status, output, errors = finish(process)
-        assert (status, errors) == (128 + number, "")
+        assert (status, errors) == (3, "")
         assert "--resume goes on from there" in output
     epochs = f"epochs={torch.load(tmp_path / 'stopped/latest.pt')['progress']['epoch']}"
     resumed, unbroken = train(epochs, name="stopped", resume=True), train(epochs)

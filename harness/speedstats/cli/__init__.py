@@ -2,9 +2,15 @@
 
 import click
 
+from speedstats.cli.boxing import boxing
+from speedstats.cli.comment import comment
 from speedstats.cli.doctor import doctor
 from speedstats.cli.env import env
+from speedstats.cli.history import history
+from speedstats.cli.init import init
+from speedstats.cli.report import report
 from speedstats.cli.run import run
+from speedstats.cli.tipc import tipc
 from speedstats.cli.train import train
 
 
@@ -20,5 +26,11 @@ def main() -> None:
 
 main.add_command(run)
 main.add_command(train)
+main.add_command(tipc)
+main.add_command(init)
+main.add_command(comment)
+main.add_command(history)
+main.add_command(report)
 main.add_command(doctor)
+main.add_command(boxing)
 main.add_command(env)

@@ -1,5 +1,10 @@
 """`speedstats train`"""
 
+import os
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
 import click
 
 from speedstats.cli import options
@@ -12,21 +17,46 @@ from speedstats.cli import options
     "config_name",
     required=True,
     metavar="CONFIG",
-    help="A YAML file, or the name of a shipped config: synthetic or resnet50.",
+    help="A YAML file, ours or PaddleClas's, or the name of a shipped config: synthetic or resnet50.",
 )
 @options.overrides
 @click.option("--resume", is_flag=True, help="Continue the run in `output_dir`, or else this config's latest one.")
-def train(config_name: str, overrides: tuple[str, ...], resume: bool) -> None:
-    """Train a model on images or synthetic data, with evaluation and checkpoints."""
-    from speedstats.measure.machine import choose_device, usable_cores, worker_variables
+@click.option("-p", "--profiler_options", help="Trace some steps, as in 'batch_range=[10,20];profile_path=trace.json'.")
+def train(config_name: str, overrides: tuple[str, ...], resume: bool, profiler_options: str | None) -> None:
+    """Train a model on images or synthetic data, with evaluation and checkpoints.
+
+    For several ranks or machines, start it as `torchrun ... -m speedstats train`.
+    """
+    from speedstats.measure.machine import (
+        check_gpu_count,
+        choose_device,
+        divide_threads,
+        usable_cores,
+        worker_variables,
+    )
+    from speedstats.measure.oneflow_env import require_oneflow
     from speedstats.suite.shipped import find_config
     from speedstats.suite.training import load_training, plan_training
     from speedstats.training.folder import claim_folder
+    from speedstats.training.launched import find_place
     from speedstats.training.process import run_trainer
+    from speedstats.training.profiling import parse_profiling
 
     file = find_config(config_name, "train")
     config = load_training(file, overrides)
+    profiling = None if profiler_options is None else parse_profiling(profiler_options)
+    if profiling and config.framework != "torch":
+        raise click.UsageError("--profiler_options traces torch only")
     device = choose_device(config.device)
-    with claim_folder(config.output_dir, file.stem, resume=resume) as folder:
-        training = plan_training(config, device, usable_cores(), folder, resume=resume)
-        raise SystemExit(run_trainer(training, worker_variables(config.settings)))
+    if config.framework == "oneflow" and not config.python:
+        config = config.model_copy(update={"python": require_oneflow()})
+    place = find_place()
+    check_gpu_count(device, place.on_this_machine, "lower `--nproc-per-node`")
+    variables = worker_variables(config.settings)
+    if config.settings.threads or "OMP_NUM_THREADS" not in os.environ:  # under a launcher, that is one rank's share
+        variables = divide_threads(variables, place.on_this_machine)
+    # Only the first rank reads and writes the run's folder.
+    with nullcontext(Path()) if place.rank else claim_folder(config.output_dir, file.stem, resume=resume) as folder:
+        cores = max(1, usable_cores() // place.on_this_machine)
+        training = plan_training(config, device, cores, folder, resume=resume, world_size=place.world_size)
+        raise SystemExit(run_trainer(replace(training, profiling=profiling), variables))

@@ -24,7 +24,7 @@ _LAUNCHERS = {
     "oneflow": ("oneflow.distributed.launch", "--logdir"),
 }
 _INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
-_VARIABLES = {
+LOOPBACK_VARIABLES = {
     "GLOO_SOCKET_IFNAME": _INTERFACE,
     "NCCL_SOCKET_IFNAME": _INTERFACE,
     "no_grpc_proxy": LOOPBACK,  # OneFlow's ranks would talk through an `http_proxy`
@@ -56,7 +56,7 @@ class Launch:
                 *(f"--nproc_per_node={world_size}", f"--master_addr={LOOPBACK}", f"--master_port={free_port()}"),
                 *parent_command(python, listener.getsockname(), preload)[1:],
             ]
-            program = stack.enter_context(closing(Program("its launcher", command, _VARIABLES | variables)))
+            program = stack.enter_context(closing(Program("its launcher", command, LOOPBACK_VARIABLES | variables)))
             deadline = time.monotonic() + timeout
             by_rank: dict[int, Parent] = {}
             while len(by_rank) < world_size:

@@ -60,14 +60,17 @@ def divide_threads(variables: dict[str, str], ranks: int) -> dict[str, str]:
     return variables | {name: str(share) for name, share in shares.items()}
 
 
+def count_gpus() -> int:
+    count = len(_gpus()) or len(list(Path("/dev").glob("nvidia[0-9]*")))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return min(count, len(visible.split(","))) if visible else count
+
+
 def check_gpu_count(device: Device, ranks: int, remedy: str) -> None:
     """Ranks that shared a GPU would be timed as if each had its own."""
     if device != "cuda" or ranks == 1:
         return
-    count = len(_gpus()) or len(list(Path("/dev").glob("nvidia[0-9]*")))
-    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        count = min(count, len(visible.split(",")))
-    if ranks > count:
+    if ranks > (count := count_gpus()):
         raise ConfigError(
             f"{ranks} ranks need a GPU each, and this machine has {count}; {remedy}, or set `device: cpu`"
         )

@@ -57,7 +57,7 @@ class Program:
             with suppress(subprocess.TimeoutExpired):  # its line closes a moment before it exits
                 self._process.wait(_PATIENCE_S)
         self._kill()
-        how = "timed out" if timed_out else _ending(self._process.returncode)
+        how = "timed out" if timed_out else ending(self._process.returncode)
         return NotTimedError("error", f"{self._title} {how} while starting{_last_output(self._log)}")
 
     def close(self) -> None:
@@ -66,7 +66,7 @@ class Program:
 
     def _kill(self) -> None:
         if self.alive:
-            _signal_group(self._process.pid, signal.SIGKILL)
+            signal_group(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
 
@@ -112,7 +112,7 @@ class Parent:
             self._channel.send({"call": "reap", "pid": pid})
             status: int = self._channel.receive(self._timeout)["value"]
         except (EOFError, OSError):
-            _signal_group(pid, signal.SIGKILL)
+            signal_group(pid, signal.SIGKILL)
             return None
         return status
 
@@ -144,11 +144,11 @@ class Worker:
             self.pause()
 
     def resume(self) -> None:
-        _signal_group(self._pid, signal.SIGCONT)
+        signal_group(self._pid, signal.SIGCONT)
 
     def pause(self) -> None:
         if not self._log.closed:
-            _signal_group(self._pid, signal.SIGSTOP)
+            signal_group(self._pid, signal.SIGSTOP)
 
     def fileno(self) -> int:
         """Readable once there is an answer, or the worker has gone."""
@@ -166,7 +166,7 @@ class Worker:
             raise self.timed_out(name, timeout) from None
         except (EOFError, ConnectionError):
             output = _last_output(self._log)
-            raise NotTimedError("error", f"the worker {_ending(self.close())} before it was done{output}") from None
+            raise NotTimedError("error", f"the worker {ending(self.close())} before it was done{output}") from None
         if "verdict" in answer:
             raise NotTimedError(answer["verdict"], answer["reason"])
         return answer["value"]
@@ -193,12 +193,12 @@ def _new_log() -> IO[bytes]:
     return tempfile.TemporaryFile("a+b", buffering=0)
 
 
-def _signal_group(pid: int, number: int) -> None:
+def signal_group(pid: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, number)
 
 
-def _ending(status: int | None) -> str:
+def ending(status: int | None) -> str:
     if status is None:
         return "lost its parent process"
     if status >= 0:

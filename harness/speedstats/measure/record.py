@@ -1,8 +1,9 @@
-"""Keeps a run's `result.json` up to date, and picks it up again for `--resume`."""
+"""Keeps a run's folder up to date, and picks it up again for `--resume`."""
 
 import hashlib
 import sys
 import time
+from collections.abc import Callable
 from datetime import datetime, timezone
 from pathlib import Path
 from tempfile import mkdtemp
@@ -10,9 +11,11 @@ from tempfile import mkdtemp
 from pydantic import ValidationError
 
 from speedstats.errors import ConfigError, RunError
+from speedstats.revisions.git import describe_revision
 from speedstats.suite.schema import Suite
 from speedstats.suite.shards import Work
 from speedstats.verdict.estimate import CONFIDENCE
+from speedstats_reports.outputs import write_outputs, write_progress
 from speedstats_reports.result import (
     RESULT_FILE,
     Case,
@@ -21,7 +24,6 @@ from speedstats_reports.result import (
     Result,
     Shard,
     read_result,
-    write_result,
 )
 
 DEFAULT_FOLDER = Path("speedstats-results")
@@ -36,6 +38,7 @@ class Record:
         self.result = Result(
             started=now.isoformat(timespec="seconds"),
             command=["speedstats", *sys.argv[1:]],
+            revision=describe_revision(),
             environment=environment,
             suite=suite.model_dump(mode="json"),
             sources=_sources(suite),
@@ -52,9 +55,9 @@ class Record:
                 if self.file.exists():
                     self.result = self._continued()
             else:
-                self.file = (out or _new_folder(now)) / RESULT_FILE
+                self.file = (out or new_folder(now)) / RESULT_FILE
             self.file.parent.mkdir(parents=True, exist_ok=True)
-            write_result(self.result, self.file)
+            write_progress(self.result, self.file.parent)
         except OSError as error:
             raise ConfigError(f"cannot keep the result at {error.filename}: {error.strerror}") from None
         self._done = {_key(each.case, each.candidate) for each in self.result.comparisons}
@@ -65,15 +68,19 @@ class Record:
     def add(self, comparison: Comparison) -> None:
         self.result.comparisons.append(comparison)
         if time.monotonic() >= self._next_write:
-            self.save()
+            self._write(write_progress)
 
     def save(self) -> None:
+        """The last write, however the run ended. It adds the reports."""
+        self._write(write_outputs)
+
+    def _write(self, write: Callable[[Result, Path], None]) -> None:
         began = time.monotonic()
         self.result.comparisons.sort(key=lambda each: self._order[_key(each.case, each.candidate)])
         try:
-            write_result(self.result, self.file)
+            write(self.result, self.file.parent)
         except OSError as error:
-            raise RunError(f"cannot write {self.file}: {error.strerror}") from None
+            raise RunError(f"cannot write {error.filename or self.file}: {error.strerror}") from None
         # A huge result is written less often, so that writing stays a twentieth of the run at most.
         took = time.monotonic() - began
         self._next_write = began + 20 * took if took > _QUICK_WRITE_S else 0.0
@@ -87,6 +94,8 @@ class Record:
             then, now = (result.model_dump(mode="json", include={part})[part] for result in (earlier, self.result))
             if changed := [key for key in then | now if then.get(key) != now.get(key)]:
                 raise ConfigError(f"cannot resume {self.file}: {name} has changed since ({', '.join(changed)})")
+        if earlier.revision and self.result.revision and earlier.revision.commit != self.result.revision.commit:
+            raise ConfigError(f"cannot resume {self.file}: it was begun at commit {earlier.revision.commit}")
         if earlier.shard != self.result.shard:
             raise ConfigError(f"cannot resume {self.file}: it was begun with another --shard")
         earlier.comparisons = [each for each in earlier.comparisons if each.verdict != "error"]
@@ -102,13 +111,13 @@ def _sources(suite: Suite) -> dict[str, str]:
     return {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in places if file.endswith(".py")}
 
 
-def _new_folder(now: datetime) -> Path:
-    DEFAULT_FOLDER.mkdir(exist_ok=True)
-    folder = DEFAULT_FOLDER / now.strftime("%Y%m%d-%H%M%S")
+def new_folder(now: datetime, root: Path = DEFAULT_FOLDER) -> Path:
+    root.mkdir(parents=True, exist_ok=True)
+    folder = root / now.strftime("%Y%m%d-%H%M%S")
     try:
         folder.mkdir()
     except FileExistsError:
-        return Path(mkdtemp(prefix=f"{folder.name}-", dir=DEFAULT_FOLDER))
+        return Path(mkdtemp(prefix=f"{folder.name}-", dir=root))
     return folder
 
 

@@ -7,11 +7,12 @@ from typing import Annotated
 from pydantic import Field, model_validator
 
 from speedstats.suite.overrides import apply_overrides
+from speedstats.suite.paddleclas.translate import translate_paddleclas
 from speedstats.suite.schema import DeviceChoice, ModelKeys, Settings
 from speedstats.suite.tree import Node, read_tree
 from speedstats.suite.typed import Section, find, tidy, validate
-from speedstats.suite.values import AnyPath, Count, ExistingPath, ModelName, Positive
-from speedstats_models.contract.job import Device, Job, Mode, Ops, Precision
+from speedstats.suite.values import AnyPath, Count, ExistingPath, Interpreter, ModelName, Positive
+from speedstats_models.contract.job import Device, Framework, Job, Mode, Ops, Precision
 from speedstats_models.contract.optimization import Schedule
 from speedstats_models.contract.training import Augmentation, Data, ScheduleUnit, Source, Training
 
@@ -47,6 +48,7 @@ class DataKeys(Section):
     eval: SourceKeys | None = None
     shuffle: bool = True
     drop_last: bool = False
+    steps: Count | None = None
     augment: tuple[Augmentation, ...] = ()
     resize: Count | None = None
     mean: tuple[float, ...] | None = None
@@ -57,12 +59,15 @@ class DataKeys(Section):
 class TrainingConfig(Section):
     workload: TrainedWorkload
     data: DataKeys
+    framework: Framework = "torch"
+    python: Interpreter | None = None
     mode: Mode = "eager"
     ops: Ops = "stock"
     device: DeviceChoice = "auto"
     batch_size: Count = 32
     epochs: Count = 1
     schedule_unit: ScheduleUnit | None = None
+    smooth_schedule: bool = False
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     weights: ExistingPath | None = None
     weights_skip: tuple[str, ...] = ()
@@ -74,19 +79,23 @@ class TrainingConfig(Section):
 
 
 def load_training(file: Path, overrides: Iterable[str] = ()) -> TrainingConfig:
-    tree = tidy(apply_overrides(read_tree(file), overrides), TrainingConfig)
+    tree = tidy(translate_paddleclas(apply_overrides(read_tree(file), overrides)), TrainingConfig)
     config = validate(tree, TrainingConfig)
     _check_run(config, tree)
     _check_data(config, tree)
     return config
 
 
-def plan_training(config: TrainingConfig, device: Device, cores: int, folder: Path, *, resume: bool) -> Training:
+def plan_training(
+    config: TrainingConfig, device: Device, cores: int, folder: Path, *, resume: bool, world_size: int = 1
+) -> Training:
     job = Job(
         workload=config.workload.model_workload(),
+        framework=config.framework,
         mode=config.mode,
         ops=config.ops,
         batch_size=config.batch_size,
+        world_size=world_size,
         precision=config.workload.precision,
         device=device,
         **config.settings.model_dump(include={"tf32", "cudnn_benchmark", "seed"}),
@@ -100,8 +109,10 @@ def plan_training(config: TrainingConfig, device: Device, cores: int, folder: Pa
         job=job,
         data=Data(**data),
         schedule_unit=config.schedule_unit or "step",
+        smooth_schedule=config.smooth_schedule,
         folder=str(folder),
         resume=resume,
+        python=config.python,
         **config.model_dump(include=same),
     )
 
@@ -111,10 +122,14 @@ def _check_run(config: TrainingConfig, tree: Node) -> None:
         raise find(tree, "workload", "schedule").refuse(
             "say what its lengths count: add `schedule_unit: epoch` or `schedule_unit: step` at the top level"
         )
+    if config.smooth_schedule and (config.schedule_unit != "epoch" or config.workload.schedule.name == "exponential"):
+        raise find(tree, "smooth_schedule").refuse("needs `schedule_unit: epoch`, and a schedule that has lengths")
     if config.workload.optimizer.fused and config.ops == "fused":
         raise find(tree, "ops").refuse("`optimizer.fused` selects the framework's optimizer, so it needs `ops: stock`")
     if not config.workload.backward:
         raise find(tree, "workload", "backward").refuse("training needs the backward pass; a suite times inference")
+    if config.python and config.framework != "oneflow":
+        raise find(tree, "python").refuse("names OneFlow's interpreter, so it needs `framework: oneflow`")
     if config.weights_skip and not config.weights:
         raise find(tree, "weights_skip").refuse("there are no `weights` to skip from")
 

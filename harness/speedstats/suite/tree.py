@@ -22,6 +22,10 @@ class Node:
     text: str = ""  # a scalar as written, so that a name such as `2.10` stays itself
     path: str = ""  # the keys that lead to it, as `a.b.0`
 
+    @property
+    def is_override(self) -> bool:
+        return self.where.startswith("-o ")
+
     def holding(self, value: Any) -> "Node":
         return replace(self, value=value, text="")
 
@@ -37,17 +41,20 @@ class Node:
 
 
 def read_tree(file: Path) -> Node:
+    return parse_tree(read_text(file), str(file), file.absolute().parent, numbered=True)
+
+
+def read_text(file: Path) -> str:
     try:
         with file.open("rb") as stream:
             data = stream.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
             raise ConfigError(f"{file}: larger than the limit of {MOST_BYTES // 2**20} MiB")
-        text = data.decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise ConfigError(f"{file}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-    return parse_tree(text, str(file), file.absolute().parent, numbered=True)
 
 
 def parse_tree(text: str, source: str, folder: Path, *, numbered: bool = False) -> Node:

@@ -15,7 +15,7 @@ _SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 _LONGEST = 30 * 24 * 3600
 
 
-def _seconds(value: Any) -> Any:
+def seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     match = re.fullmatch(r"([0-9.e+-]+) *([a-z]*)", value.strip().lower())
@@ -72,7 +72,7 @@ def _environment(variables: dict[str, str]) -> dict[str, str]:
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
-Duration = Annotated[float, Field(gt=0, le=_LONGEST), BeforeValidator(_seconds)]  # in seconds
+Duration = Annotated[float, Field(gt=0, le=_LONGEST), BeforeValidator(seconds)]  # in seconds
 AnyPath = Annotated[str, Located(_path)]
 ExistingPath = Annotated[str, Located(_existing)]
 FactoryName = Annotated[str, Located(_factory)]

@@ -12,20 +12,20 @@ import click
 from speedstats.errors import Exit, RunError
 from speedstats_models.contract.channel import Channel
 from speedstats_models.contract.launch import module_command
-from speedstats_models.contract.training import EXIT_BROKEN, EXIT_STOPPED, EXIT_USAGE, TRAINER, Training
+from speedstats_models.contract.training import EXIT_BROKEN, EXIT_DIFFERS, EXIT_STOPPED, EXIT_USAGE, TRAINER, Training
 
-_EXPLAINED = {0: Exit.OK, EXIT_USAGE: Exit.USAGE, EXIT_BROKEN: Exit.BROKEN}
+_EXPLAINED = {0: Exit.OK, EXIT_DIFFERS: Exit.FAILED, EXIT_USAGE: Exit.USAGE, EXIT_BROKEN: Exit.BROKEN}
 # Wrappers such as `timeout` deliver one signal twice; that is no second request.
 _ECHO_SECONDS = 1.0
 
 
 def run_trainer(training: Training, variables: dict[str, str]) -> int:
-    """The exit status: after a signal that cut the run short, 128 plus its number, as shells report it."""
-    requests: list[tuple[int, float]] = []
+    """Returns the exit status. A run that a signal cut short counts as broken."""
+    requests: list[float] = []
 
-    def stop(number: int, _frame: FrameType | None) -> None:
-        requests.append((number, time.monotonic()))
-        trainer.send_signal(signal.SIGKILL if requests[-1][1] - requests[0][1] > _ECHO_SECONDS else signal.SIGTERM)
+    def stop(_number: int, _frame: FrameType | None) -> None:
+        requests.append(time.monotonic())
+        trainer.send_signal(signal.SIGKILL if requests[-1] - requests[0] > _ECHO_SECONDS else signal.SIGTERM)
 
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -42,7 +42,7 @@ def run_trainer(training: Training, variables: dict[str, str]) -> int:
     if requests:
         if status != EXIT_STOPPED:
             click.echo("Stopped, without a new checkpoint.", err=True)
-        return 128 + requests[0][0]
+        return Exit.BROKEN
     if status == EXIT_STOPPED:
         raise RunError("the trainer was stopped from outside")
     if status < 0:

@@ -13,6 +13,8 @@ Device = Literal["cpu", "cuda"]
 
 NETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "mobilenet_v1", "mobilenet_v2")
 MODEL_LIBRARIES = ("torchvision", "timm")
+# Low enough that the first steps do not overflow: a skipped update would be timed as a whole step.
+LOSS_SCALE = 128.0
 
 
 @dataclass(frozen=True)

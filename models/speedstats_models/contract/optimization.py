@@ -77,12 +77,13 @@ class Schedule:
     total_iters: int | None = _ranged(None, ge=1)
     power: float | None = _ranged(None, gt=0)
     warmup: int = _ranged(0, ge=0)
+    warmup_start: float | None = _ranged(None, ge=0, le=1)  # the first rate, as a share of `lr`
 
     def __post_init__(self) -> None:
         for key in _SCHEDULE_NEEDS[self.name]:
             if getattr(self, key) is None:
                 raise ValueError(f"a {self.name} schedule needs `{key}`")
-        _refuse_others(self, (*self.arguments(), "warmup"))
+        _refuse_others(self, (*self.arguments(), "warmup", "warmup_start"))
         if self.milestones and min(self.milestones) < 1:
             raise ValueError("milestones must be 1 or more")
 
@@ -90,6 +91,10 @@ class Schedule:
         """The settings given for the named schedule."""
         keys = _SCHEDULE_NEEDS[self.name] + _SCHEDULE_MAY_HAVE.get(self.name, ())
         return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+
+    def warmup_factor(self) -> float:
+        """The frameworks' `start_factor`, which may not be 0."""
+        return 1 / (self.warmup + 1) if self.warmup_start is None else max(self.warmup_start, 1e-12)
 
     def horizon(self) -> int:
         """The number of steps after which the schedule has shown all its behaviour."""

@@ -13,12 +13,14 @@ BEST_FILE = "best.pt"
 LOG_FILE = "train.log"
 
 # The trainer's exit statuses, for endings that it has explained itself.
+EXIT_DIFFERS = 65  # sysexits.h's "data error"; a Python that crashes exits with 1
 EXIT_USAGE = 2
 EXIT_BROKEN = 3
 EXIT_STOPPED = 75  # sysexits.h's "try again"
 
 Augmentation = Literal["crop", "flip"]
 ScheduleUnit = Literal["step", "epoch"]
+Task = Literal["train", "eval", "export", "infer"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ class Data:
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None
     workers: int
+    steps: int | None = None  # of an epoch, if fewer than its samples give
+
+
+@dataclass(frozen=True)
+class Profiling:
+    batch_range: tuple[int, int]  # counting from 0, without the second
+    profile_path: str | None
+    timer_only: bool
+    exit_on_finished: bool
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,10 @@ class Training:
     save_every: int  # epochs
     folder: str
     resume: bool
+    python: str | None = None  # OneFlow's interpreter
+    smooth_schedule: bool = False
+    profiling: Profiling | None = None
+    task: Task = "train"
 
     @property
     def batch_size(self) -> int:

@@ -8,7 +8,7 @@ import sys
 
 from speedstats_models.contract.channel import Channel
 from speedstats_models.contract.errors import ModeError, UnsupportedError, WorkloadError
-from speedstats_models.contract.training import EXIT_BROKEN, EXIT_STOPPED, EXIT_USAGE
+from speedstats_models.contract.training import EXIT_BROKEN, EXIT_DIFFERS, EXIT_STOPPED, EXIT_USAGE
 from speedstats_models.train.endings import BrokenError, Stop, StoppedError
 
 
@@ -21,10 +21,18 @@ def main(descriptor: int) -> int:
 
     import torch
 
+    from speedstats_models.train import deploy
     from speedstats_models.train.loop import Trainer
 
     try:
-        Trainer(training, stop).run()
+        if training.task == "train":
+            Trainer(training, stop).run()
+        elif training.task == "eval":
+            Trainer(training, stop).evaluate()
+        elif training.task == "export":
+            deploy.export(training)
+        elif not deploy.export_agrees(training):
+            return EXIT_DIFFERS
     except StoppedError:
         return EXIT_STOPPED
     except (WorkloadError, UnsupportedError) as error:

@@ -2,11 +2,15 @@
 
 Order and augmentation follow from the seed, the epoch and the batch's number alone. So they do not depend on the
 number of workers, and a resumed run can start at any batch.
+
+Several ranks take the samples in turn. For training their shares must be equal, so a few samples are repeated, as
+torch's DistributedSampler does it, or with `drop_last` left out. For evaluation every sample counts once.
 """
 
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from math import ceil
 
 import numpy as np
 import torch
@@ -16,6 +20,7 @@ from torch.utils.data import DataLoader
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.training import Training
 from speedstats_models.frameworks.pytorch.stepper import place_inputs
+from speedstats_models.train import team
 from speedstats_models.train.images import ImageBatches, Order
 from speedstats_models.train.samples import Samples
 
@@ -27,25 +32,37 @@ STD = {3: (0.229, 0.224, 0.225), 1: (0.226,)}
 SYNTHETIC_POOL = 256
 
 
-class Feed(ABC):
-    description: str  # for the log
-    identity: str  # the same for the same samples
+class Shares:
+    """How the samples of an epoch divide into ranks and steps."""
 
     def __init__(self, run: Training, size: int, *, training: bool) -> None:
         self._run = run
         self._shuffle = training and run.data.shuffle
-        whole, rest = divmod(size, run.batch_size)
         dropped = training and run.data.drop_last
-        self._size = size
+        self._size = self._dealt = size
+        if training:
+            self._dealt = (size // team.size() if dropped else ceil(size / team.size())) * team.size()
+        whole, rest = divmod(len(range(team.rank(), self._dealt, team.size())), run.batch_size)
+        self.steps_on_every_rank = ceil(self._dealt // team.size() / run.batch_size)
         self.steps = whole + (bool(rest) and not dropped)
         self.smallest_batch = rest if rest and not dropped else run.batch_size
-        if not self.steps:
+        if dropped and not self.steps:
             raise WorkloadError(f"`drop_last` leaves nothing of {size} samples at batch size {run.batch_size}")
+        if training and run.data.steps and run.data.steps != self.steps:
+            if run.data.steps > self.steps:
+                raise WorkloadError(f"an epoch cannot have {run.data.steps} steps: {size} samples give {self.steps}")
+            self.steps, self.smallest_batch = run.data.steps, run.batch_size
+
+
+class Feed(Shares, ABC):
+    description: str  # for the log
+    identity: str  # the same for the same samples
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         random = np.random.default_rng([self._run.job.seed, epoch])
         indices = random.permutation(self._size) if self._shuffle else np.arange(self._size)
-        seeds = random.integers(2**32, size=self.steps).tolist()
+        indices = np.resize(indices, self._dealt)[team.rank() :: team.size()]
+        seeds = random.integers(2**32, size=(self.steps, team.size()))[:, team.rank()].tolist()
         count = self._run.batch_size
         orders = [Order(indices[at * count : (at + 1) * count].tolist(), seeds[at]) for at in range(start, self.steps)]
         for inputs, labels in self._load(orders):

@@ -16,6 +16,8 @@ from speedstats_models.contract.training import Training
 from speedstats_models.frameworks.pytorch.device import open_device
 from speedstats_models.frameworks.pytorch.models import build_model
 from speedstats_models.frameworks.pytorch.stepper import build_stepper, place_model
+from speedstats_models.parallel.data_parallel import copy_from_first_rank
+from speedstats_models.train import team
 from speedstats_models.train.checkpoints import load_weights, read_weights
 
 
@@ -28,13 +30,34 @@ class Learner:
         model = build_model(job)
         self.classes = _count_outputs(model, job)
         if run.weights and not run.resume:
-            load_weights(model, read_weights(Path(run.weights)), Path(run.weights), run.weights_skip)
-        self.model = place_model(job, model)
-        self._stepper = build_stepper(job, self.model, partial(_loss, smoothing=run.label_smoothing))
-        self.step = self._stepper.step
+            file = Path(run.weights)
+            load_weights(model, team.from_first(partial(read_weights, file)), file, run.weights_skip)
+        if team.rank():  # or dropout would draw alike on all
+            torch.manual_seed(job.seed + team.rank())
+        self.model = self._place(model)
+        self.step: Any = self._build_step(run)
+
+    def _place(self, model: nn.Module) -> nn.Module:
+        return place_model(self._job, model)
+
+    def _build_step(self, run: Training) -> Any:
+        if run.job.mode == "to_static":
+            from torch._inductor import config
+
+            config.fallback_random = True  # dropout then draws what it would draw eagerly
+        self._stepper = build_stepper(run.job, self.model, partial(_loss, smoothing=run.label_smoothing))
         self._epoch_scheduler = None
         if run.schedule_unit == "epoch":
-            self._epoch_scheduler, self.step.scheduler = self._stepper.scheduler, None
+            self._epoch_scheduler, self._stepper.step.scheduler = self._stepper.scheduler, None
+        return self._stepper.step
+
+    def begin(self, steps_per_epoch: int) -> None:
+        """Called once before the first step, after any checkpoint has been loaded."""
+
+    def settle(self) -> None:
+        """Make `model` the trained one, the same on every rank, before it is evaluated or saved."""
+        if team.size() > 1:
+            copy_from_first_rank(self.model.buffers())
 
     @property
     def lr(self) -> float:
@@ -73,17 +96,23 @@ class Learner:
         generators = {"cpu": torch.get_rng_state()}
         if self._job.device == "cuda":
             generators["cuda"] = torch.cuda.get_rng_state()
-        parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return {"model": self.model.state_dict(), "generators": generators, **parts}
+        return {"model": self.model.state_dict(), **self._step_state(), "generators": team.gather(generators)}
 
     def load_state_dict(self, state: dict[str, Any], file: Path) -> None:
         load_weights(self.model, state["model"], file)
+        self._load_step_state(state)
+        generators = state["generators"][team.rank()]
+        torch.set_rng_state(generators["cpu"])
+        if self._job.device == "cuda" and "cuda" in generators:
+            torch.cuda.set_rng_state(generators["cuda"])
+
+    def _step_state(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def _load_step_state(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         vars(self._stepper.optimizer)["_opt_called"] = True  # or a scheduler warns that no step came before its own
-        torch.set_rng_state(state["generators"]["cpu"])
-        if self._job.device == "cuda" and "cuda" in state["generators"]:
-            torch.cuda.set_rng_state(state["generators"]["cuda"])
 
     def _parts(self) -> dict[str, Any]:
         parts = {name: getattr(self._stepper, name) for name in ("optimizer", "scheduler", "step")}

@@ -7,12 +7,15 @@ from pathlib import Path
 from speedstats_models import kernel_log
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.training import BEST_FILE, LATEST_FILE, LOG_FILE, Source, Training
+from speedstats_models.train import team
 from speedstats_models.train.checkpoints import read_checkpoint, recipe_of, write_checkpoint
 from speedstats_models.train.endings import BrokenError, Stop, StoppedError
-from speedstats_models.train.feeds import Feed, ImageFeed, SyntheticFeed
+from speedstats_models.train.feeds import Feed, ImageFeed, Shares, SyntheticFeed
 from speedstats_models.train.learner import Learner
 from speedstats_models.train.log import Log, scores_text, step_text, to_static_text
 from speedstats_models.train.meters import Means, Pace, Scores
+from speedstats_models.train.oneflow_learner import OneFlowLearner
+from speedstats_models.train.profiling import Profiler
 from speedstats_models.train.samples import Samples, find_samples
 
 
@@ -28,9 +31,9 @@ class Trainer:
         train_samples = _samples(run.data.train, None)
         self._class_names = train_samples.classes if train_samples else None
         eval_samples = _samples(run.data.eval, self._class_names)
-        self._run = run = _with_classes(run, self._class_names)
+        self._run = run = _with_smooth_schedule(_with_classes(run, self._class_names), train_samples)
         self._stop = stop
-        self._learner = Learner(run)
+        self._learner = (OneFlowLearner if run.job.framework == "oneflow" else Learner)(run)
         self._train = self._feed(run.data.train, train_samples, training=True)
         self._eval = self._feed(run.data.eval, eval_samples, training=False) if run.data.eval else None
         if self._train.smallest_batch == 1:
@@ -42,10 +45,13 @@ class Trainer:
         self._scores = Scores(run.job.device)
         self._stepped = False
         if run.resume:
-            checkpoint = read_checkpoint(self._latest, self._recipe)
+            checkpoint = team.from_first(lambda: read_checkpoint(self._latest, self._recipe))
             self._learner.load_state_dict(checkpoint, self._latest)
             self._progress = Progress(**checkpoint["progress"])
-            self._scores = Scores(run.job.device, **checkpoint["scores"])
+            if not team.rank():
+                self._scores = Scores(run.job.device, **checkpoint["scores"])
+        self._learner.begin(self._train.steps)
+        self._profiler = Profiler(run, self._log, self._steps_left()) if run.profiling else None
 
     def run(self) -> None:
         if self._progress.epoch > self._run.epochs:
@@ -54,17 +60,24 @@ class Trainer:
             return
         self._introduce()
         try:
-            while self._progress.epoch <= self._run.epochs:
-                self._train_epoch()
+            while self._progress.epoch <= self._run.epochs and self._train_epoch():
                 self._end_epoch()
-        except (StoppedError, WorkloadError):  # the second from an unreadable image, also between two steps
-            if self._stepped:
+        except (StoppedError, WorkloadError) as ending:  # the second from an unreadable image, also between two steps
+            # Only its own rank knows of such an image, and a checkpoint needs them all.
+            if self._stepped and (team.size() == 1 or isinstance(ending, StoppedError)):
                 self._save()
                 self._log.info(f"Stopped {self._position()}; the same command with --resume goes on from there")
             raise
         if self._stepped:
             self._log.info(f"Mode {self._run.job.mode}: {self._learner.step.proof()}")
         self._log.info(f"Finished training on {self._train.description}")
+        team.leave()
+
+    def evaluate(self) -> None:
+        """Score the starting weights, and train nothing."""
+        assert self._eval
+        self._log.info(f"Evaluating {self._run.weights} on {self._eval.description}")
+        self._evaluate(self._eval)
 
     def _introduce(self) -> None:
         run, job, log = self._run, self._run.job, self._log
@@ -72,6 +85,10 @@ class Trainer:
             f"Training {job.model.model} ({self._learner.classes} classes) on {job.device}: mode {job.mode}, "
             f"ops {job.ops}, precision {job.precision}, batch size {job.batch_size}, output in {run.folder}"
         )
+        if job.world_size > 1:
+            log.info(f"Data parallel on {job.world_size} ranks; the batch size and the speeds are those of one rank")
+        if job.framework == "oneflow":
+            log.info(f"Steps run on OneFlow in {run.python}; data, evaluation and checkpoints stay on torch")
         log.info(f"Training data: {self._train.description}")
         log.info(f"Evaluation data: {self._eval.description if self._eval else 'none'}")
         if run.resume:
@@ -79,13 +96,16 @@ class Trainer:
         elif run.weights:
             log.info(f"Starting from the weights in {run.weights}")
 
-    def _train_epoch(self) -> None:
+    def _train_epoch(self) -> bool:
+        """False if the profiler has ended the run."""
         progress, steps, step = self._progress, self._train.steps, self._learner.step
         heading = f"[Train][Epoch {progress.epoch}/{self._run.epochs}]"
         pace = Pace()
         for inputs, labels in self._train.batches(progress.epoch, progress.iteration):
-            self._stop.check()
+            self._check_stop()
             pace.batch_arrived(len(labels))
+            if self._profiler:
+                self._profiler.before_step()
             lr, iteration = self._learner.lr, progress.iteration
             self._scores.add(step(inputs, labels), step.output, labels)
             progress.iteration += 1
@@ -93,10 +113,26 @@ class Trainer:
                 self._after_first_step()
             if iteration % self._run.log_every == 0:
                 means = self._finite(self._scores, "training")
-                steps_left = (self._run.epochs - progress.epoch + 1) * steps - progress.iteration
-                self._log.info(f"{heading}[Iter: {iteration}/{steps}]{step_text(lr, means, pace.lap(), steps_left)}")
+                text = step_text(lr, means, pace.lap(), self._steps_left())
+                self._log.info(f"{heading}[Iter: {iteration}/{steps}]{text}")
+            if self._profiler and self._profiler.after_step():
+                return False
             pace.step_ended()
         self._log.info(f"{heading}[Avg]{scores_text(self._finite(self._scores, 'training'))}")
+        return True
+
+    def _steps_left(self) -> int:
+        return (self._run.epochs - self._progress.epoch + 1) * self._train.steps - self._progress.iteration
+
+    def _check_stop(self) -> None:
+        """When one rank is asked to stop, all stop before the same step."""
+        asked = False
+        try:
+            self._stop.check()
+        except StoppedError:
+            asked = True
+        if team.anyone(asked):
+            raise StoppedError
 
     def _after_first_step(self) -> None:
         self._stop.defer()  # from here on there is something to lose
@@ -125,25 +161,28 @@ class Trainer:
 
     def _evaluate(self, feed: Feed) -> Means:
         scores = Scores(self._run.job.device)
-        for inputs, labels in feed.batches(self._progress.epoch):
-            self._stop.check()
+        self._learner.settle()
+        for index, (inputs, labels) in enumerate(feed.batches(self._progress.epoch)):
+            if index < feed.steps_on_every_rank:
+                self._check_stop()
             scores.add(*self._learner.score(inputs, labels), labels)
         means = self._finite(scores, "evaluation")
         self._log.info(f"[Eval][Epoch {self._progress.epoch}][Avg]{scores_text(means)}")
         return means
 
     def _save(self) -> None:
-        if self._scores.count:
+        scores = self._scores.state()
+        if scores["count"]:
             self._finite(self._scores, "training")
+        self._learner.settle()
         state = self._learner.state_dict()
-        self._write(
-            LATEST_FILE, **state, recipe=self._recipe, progress=asdict(self._progress), scores=vars(self._scores)
-        )
+        self._write(LATEST_FILE, **state, recipe=self._recipe, progress=asdict(self._progress), scores=scores)
 
     def _write(self, name: str, **contents: object) -> None:
         if not self._learner.is_finite():
             raise self._diverged("the weights are not finite")
-        write_checkpoint(Path(self._run.folder, name), {**contents, "classes": self._class_names})
+        if not team.rank():
+            write_checkpoint(Path(self._run.folder, name), {**contents, "classes": self._class_names})
         self._log.info(f"Saved {Path(self._run.folder, name)}")
 
     def _finite(self, scores: Scores, stage: str) -> Means:
@@ -172,6 +211,15 @@ class Trainer:
 
 def _samples(source: Source | None, classes: list[str] | None) -> Samples | None:
     return find_samples(source, classes) if source and not source.synthetic else None
+
+
+def _with_smooth_schedule(run: Training, samples: Samples | None) -> Training:
+    """Turns lengths in epochs into lengths in steps."""
+    if not run.smooth_schedule:
+        return run
+    steps = Shares(run, len(samples.paths) if samples else run.data.train.synthetic or 0, training=True).steps
+    workload = replace(run.job.model, schedule=run.job.model.schedule.scaled(steps))
+    return replace(run, job=replace(run.job, workload=workload), schedule_unit="step")
 
 
 def _with_classes(run: Training, names: list[str] | None) -> Training:

@@ -39,7 +39,7 @@ def build_scheduler(spec: Schedule, optimizer: Any) -> Any:
     """None for a constant rate."""
     stages = []
     if spec.warmup:
-        stages.append(lr_scheduler.LinearLR(optimizer, start_factor=1 / (spec.warmup + 1), total_iters=spec.warmup))
+        stages.append(lr_scheduler.LinearLR(optimizer, start_factor=spec.warmup_factor(), total_iters=spec.warmup))
     if spec.name != "constant":
         arguments = {_SPELLING.get(key, key): value for key, value in spec.arguments().items()}
         if spec.milestones:

@@ -8,13 +8,12 @@ import oneflow as flow
 from oneflow import nn
 
 from speedstats_models.contract.errors import ModeError, UnsupportedError
-from speedstats_models.contract.job import Job
+from speedstats_models.contract.job import LOSS_SCALE, Job
 from speedstats_models.frameworks.archives import Array
 from speedstats_models.frameworks.oneflow.device import as_array
 from speedstats_models.frameworks.oneflow.optimization import build_optimizer, build_scheduler, by_epoch
 
 LossFunction = Callable[[Any, Any], Any]
-_LOSS_SCALE = 128.0
 
 
 def check_supported(job: Job) -> None:
@@ -37,7 +36,8 @@ class Step(ABC):
     def __init__(self, job: Job, model: Any, loss_fn: LossFunction, epochs: tuple[int, int] | None) -> None:
         self._job, self._loss_fn = job, loss_fn
         self.model = self._distribute(model.to(job.device))
-        self.optimizer = self.scheduler = None
+        self.optimizer: Any = None
+        self.scheduler: Any = None
         if job.model.backward:
             self.optimizer = build_optimizer(job, self.model.parameters())
             self.scheduler = build_scheduler(job.model.schedule, self.optimizer)
@@ -53,6 +53,19 @@ class Step(ABC):
         """This rank's part of a batch, as the step takes it."""
         return flow.tensor(batch).to(self._job.device)
 
+    def next_rate(self) -> float:
+        """It brings the Python scheduler up to date, which a graph leaves where it was."""
+        if self.scheduler:
+            self.scheduler.last_step = self.steps - 1
+            self.scheduler.step()
+        return float(self.optimizer.param_groups[0]["lr"])
+
+    def resume(self, state: dict[str, Array], steps: int) -> None:
+        """Before the first step: go on from an `optimizer_state` that was read after so many steps."""
+        self.steps = steps
+        self._load_optimizer_state(state)
+        self.next_rate()
+
     @abstractmethod
     def proof(self) -> str: ...
 
@@ -60,8 +73,7 @@ class Step(ABC):
     def optimizer_state(self) -> dict[str, Array]: ...
 
     @abstractmethod
-    def resume(self, state: dict[str, Array], steps: int) -> None:
-        """Before the first step: go on from an `optimizer_state` that was read after so many steps."""
+    def _load_optimizer_state(self, state: dict[str, Array]) -> None: ...
 
     @abstractmethod
     def _distribute(self, model: Any) -> Any: ...
@@ -75,7 +87,6 @@ class EagerStep(Step):
         return f"{self.steps} steps ran op by op"
 
     def optimizer_state(self) -> dict[str, Array]:
-        assert self.optimizer
         slots = self.optimizer.state_dict()["state"]
         return {
             f"{index}-{name}": as_array(value)
@@ -84,16 +95,13 @@ class EagerStep(Step):
             for name, value in slots[index].items()
         }
 
-    def resume(self, state: dict[str, Array], steps: int) -> None:
-        assert self.optimizer
+    def _load_optimizer_state(self, state: dict[str, Array]) -> None:
         whole = self.optimizer.state_dict()
         for key, array in state.items():
             index, _, name = key.partition("-")
             whole["state"][int(index)] = {**whole["state"][int(index)], name: self.place(array)}
-        whole["state"]["step"] = steps
+        whole["state"]["step"] = self.steps
         self.optimizer.load_state_dict(whole)
-        for _ in range(steps if self.scheduler else 0):
-            self.scheduler.step()
 
     def _distribute(self, model: Any) -> Any:
         several = self._job.world_size > 1 and self._job.model.backward
@@ -123,7 +131,7 @@ class _Graph(nn.Graph):
         if job.precision == "amp":
             self.config.enable_amp(True)
             if step.optimizer:
-                self.set_grad_scaler(flow.amp.GradScaler(init_scale=_LOSS_SCALE))
+                self.set_grad_scaler(flow.amp.GradScaler(init_scale=LOSS_SCALE))
 
     def build(self, inputs: Any, labels: Any) -> tuple[Any, Any]:
         output = self.model(inputs)
@@ -158,7 +166,7 @@ class GraphStep(Step):
     def optimizer_state(self) -> dict[str, Array]:
         return {name: as_array(tensor) for name, tensor in self._own_state(self._latest).items()}
 
-    def resume(self, state: dict[str, Array], steps: int) -> None:
+    def _load_optimizer_state(self, state: dict[str, Array]) -> None:
         local = super().place
         self._resumed = {name: self._spread(local(array), flow.sbp.broadcast) for name, array in state.items()}
 
@@ -173,6 +181,8 @@ class GraphStep(Step):
     def _run(self, inputs: Any, labels: Any) -> tuple[Any, Any]:
         graph = self._graphs.get(shape := tuple(inputs.shape))
         if graph is None:
+            for weight in self.model.parameters():
+                weight.grad = None  # an earlier graph's
             graph = self._graphs[shape] = _Graph(self, self._job, self._loss_fn)
             graph.load_state_dict({name: tensor.clone() for name, tensor in self._own_state(self._latest).items()})
         elif graph is not self._latest:

@@ -37,7 +37,7 @@ def build_optimizer(spec: Optimizer, ops: Ops, parameters: Iterable[torch.nn.Par
 def build_scheduler(spec: Schedule, optimizer: torch.optim.Optimizer) -> lr_scheduler.LRScheduler | None:
     stages: list[lr_scheduler.LRScheduler] = []
     if spec.warmup:
-        stages.append(lr_scheduler.LinearLR(optimizer, start_factor=1 / (spec.warmup + 1), total_iters=spec.warmup))
+        stages.append(lr_scheduler.LinearLR(optimizer, start_factor=spec.warmup_factor(), total_iters=spec.warmup))
     if spec.name != "constant":
         arguments = {_TORCH_SPELLING.get(key, key): value for key, value in spec.arguments().items()}
         stages.append(_SCHEDULERS[spec.name](optimizer, **arguments))

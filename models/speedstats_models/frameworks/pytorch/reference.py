@@ -6,13 +6,14 @@ The answer comes from a plain torch loop in float64. It uses none of this projec
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.utils._pytree import tree_map_only
 
 from speedstats_models.contract.errors import WorkloadError
-from speedstats_models.contract.job import Job
+from speedstats_models.contract.job import LOSS_SCALE, Job
 from speedstats_models.contract.messages import (
     BATCHES_FILE,
     CALM_WEIGHTS_FILE,
@@ -22,15 +23,15 @@ from speedstats_models.contract.messages import (
     Probe,
     Reference,
 )
+from speedstats_models.frameworks.pytorch.batches import Batch, describe, share_factory_batches
 from speedstats_models.frameworks.pytorch.conditioning import condition
 from speedstats_models.frameworks.pytorch.device import open_device
-from speedstats_models.frameworks.pytorch.models import build_model
+from speedstats_models.frameworks.pytorch.models import Task, build_task
 from speedstats_models.frameworks.pytorch.optimization import build_optimizer, build_scheduler
 from speedstats_models.frameworks.pytorch.probe import run_probe
 from speedstats_models.frameworks.pytorch.randomness import switch_off_randomness
-from speedstats_models.frameworks.pytorch.state import model_state, save_tensors
-from speedstats_models.frameworks.pytorch.stepper import LOSS_SCALE
-from speedstats_models.modes.precision import Precision
+from speedstats_models.frameworks.pytorch.state import model_state, output_tensor, save_tensors
+from speedstats_models.modes.precision import Precision, call_model, cast_floats
 from speedstats_models.nets.probe import probe_loss, probe_net
 
 BATCHES = 4  # steps cycle through these
@@ -38,31 +39,34 @@ BATCHES = 4  # steps cycle through these
 
 def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
     job = replace(job, framework="torch", ops="stock")
-    assert job.batch_size
     half = Precision(job.precision, open_device(replace(job, world_size=1))).dtype
-    samples = job.batch_size * job.world_size
-    model = build_model(job)
-    inputs = torch.randn(BATCHES, samples, *job.model.input_shape)
-    sample = inputs[0, : min(2, job.batch_size)]
-    _, classes, *positions = _output_shape(job, model, sample)
-    labels = torch.randint(classes, (BATCHES, samples, *positions))
-    save_tensors(folder / BATCHES_FILE, {"inputs": inputs, "labels": labels})
+    task = build_task(job)
+    model = task.model
+    if task.batches:
+        first = share_factory_batches(job, task, folder)
+        sample = first[0][0]
+        _try_out(job, task, first[0])
+    else:
+        first = _share_random_batches(job, model, folder)
+        sample = first[0][0][:2]
     save_tensors(folder / WEIGHTS_FILE, model_state(model))
     if probe is None:
         return None
 
     random_layers = switch_off_randomness(model, sample)
+    if task != Task(model):
+        _try_out(job, task, first[0], checked=True)
     condition(model, sample)
     start = {name: value.to(job.device, copy=True) for name, value in model_state(model).items()}
     save_tensors(folder / CALM_WEIGHTS_FILE, start)
 
     def step_in(dtype: torch.dtype, half: torch.dtype | None) -> tuple[float, dict[str, Tensor]]:
         model.to(job.device, dtype).load_state_dict(start, strict=False)
+        batches = cast_floats(tree_map_only(Tensor, lambda each: each.to(job.device), first), dtype)
         if not job.model.backward:
             with torch.no_grad(), torch.autocast(job.device, half, enabled=half is not None):
-                return 0.0, {OUTPUT: model(inputs[0, : job.batch_size].to(job.device, dtype)).float()}
-        step = _plain_step(job, model, cross_entropy, half)
-        loss = step(inputs[0].to(job.device, dtype), labels[0].to(job.device))
+                return 0.0, {OUTPUT: output_tensor(call_model(model, batches[0][0]))}
+        loss = _plain_step(job, model, task.loss_on(job.device, dtype), half)(batches)
         after = model_state(model)
         return loss, {name: (after[name] - old).float() for name, old in start.items() if old.is_floating_point()}
 
@@ -75,9 +79,8 @@ def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
         ) from None
     save_tensors(folder / "updates.npz", exact)
     probe_model = probe_net(torch).double()
-    run_probe(
-        probe_model, _plain_step(replace(probe.job, world_size=1), probe_model, probe_loss), probe, folder / "probe.npz"
-    )
+    probe_step = _plain_step(probe.job, probe_model, probe_loss)
+    run_probe(probe_model, lambda *batch: probe_step([batch]), probe, folder / "probe.npz")
     return Reference(
         exact=Outcome(loss, str(folder / "updates.npz"), random_layers),
         probe_file=str(folder / "probe.npz"),
@@ -88,6 +91,35 @@ def share(job: Job, folder: Path, probe: Probe | None) -> Reference | None:
     )
 
 
+def _share_random_batches(job: Job, model: nn.Module, folder: Path) -> list[Batch]:
+    """Returns each rank's part of the first."""
+    assert job.batch_size
+    samples = job.batch_size * job.world_size
+    inputs = torch.randn(BATCHES, samples, *job.model.input_shape)
+    _, classes, *positions = _output_shape(job, model, inputs[0, : min(2, job.batch_size)])
+    labels = torch.randint(classes, (BATCHES, samples, *positions))
+    save_tensors(folder / BATCHES_FILE, {"inputs": inputs, "labels": labels})
+    return list(zip(inputs[0].chunk(job.world_size), labels[0].chunk(job.world_size), strict=True))
+
+
+def _try_out(job: Job, task: Task, batch: Batch, *, checked: bool = False) -> None:
+    """Refuses a factory whose parts do not fit. With `checked`, its random layers have been switched off."""
+    source = job.model.model
+    remedy = " while its random layers are off, as the numerics check needs; say `numerics: skip`" * checked
+    try:
+        output = call_model(task.model, batch[0])
+        if not job.model.backward:
+            return
+        state = torch.get_rng_state()
+        loss = task.loss(output, batch[1])
+    except (RuntimeError, ValueError, TypeError, LookupError, AssertionError) as error:
+        raise WorkloadError(f"{source} cannot train on its batch of {describe(batch)} ({error!r}){remedy}") from None
+    if not (isinstance(loss, Tensor) and loss.dim() == 0 and loss.requires_grad):
+        raise WorkloadError(f"the loss of {source} is not one number with a gradient{remedy}")
+    if checked and not torch.equal(state, torch.get_rng_state()):
+        raise WorkloadError(f"the loss of {source} draws random numbers; draw them in `batches`, or say `numerics: skip`")
+
+
 def _output_shape(job: Job, model: nn.Module, sample: Tensor) -> torch.Size:
     shape = [job.batch_size, *job.model.input_shape]
     try:
@@ -95,23 +127,26 @@ def _output_shape(job: Job, model: nn.Module, sample: Tensor) -> torch.Size:
     except (RuntimeError, ValueError, AssertionError) as error:
         raise WorkloadError(f"{job.model.model} cannot train on inputs of shape {shape}: {error}") from None
     if not isinstance(output, Tensor) or output.dim() < 2 or not output.requires_grad:
-        raise WorkloadError(f"{job.model.model} must return class scores [batch, classes, ...] that have a gradient")
+        raise WorkloadError(
+            f"{job.model.model} must return class scores [batch, classes, ...] that have a gradient, "
+            "unless it supplies its own `batches` and `loss`"
+        )
     return output.shape
 
 
 def _plain_step(
-    job: Job, model: nn.Module, loss_fn: Callable[[Tensor, Tensor], Tensor], half: torch.dtype | None = None
-) -> Callable[[Tensor, Tensor], float]:
+    job: Job, model: nn.Module, loss_fn: Callable[[Any, Any], Tensor], half: torch.dtype | None = None
+) -> Callable[[list[Batch]], float]:
     optimizer = build_optimizer(replace(job.model.optimizer, fused=False), "stock", model.parameters())
     scheduler = build_scheduler(job.model.schedule, optimizer)
     scaler = torch.amp.GradScaler(job.device, init_scale=LOSS_SCALE, enabled=half is torch.float16)
 
-    def step(inputs: Tensor, labels: Tensor) -> float:
+    def step(batches: list[Batch]) -> float:
         # One rank after another: each normalises its own samples, and the buffers of the first are kept.
         total, kept = 0.0, None
-        for own_inputs, own_labels in zip(inputs.chunk(job.world_size), labels.chunk(job.world_size), strict=True):
+        for inputs, targets in batches:
             with torch.autocast(job.device, half, enabled=half is not None):
-                loss = loss_fn(model(own_inputs), own_labels) / job.world_size
+                loss = loss_fn(call_model(model, inputs), targets) / len(batches)
             scaler.scale(loss).backward()
             total += loss.item()
             kept = kept or [buffer.clone() for buffer in model.buffers()]

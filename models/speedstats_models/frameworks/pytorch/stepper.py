@@ -9,13 +9,11 @@ from torch import Tensor, nn
 
 from speedstats_models import modes
 from speedstats_models.contract.errors import UnsupportedError
-from speedstats_models.contract.job import Job
+from speedstats_models.contract.job import LOSS_SCALE, Job
 from speedstats_models.contract.optimization import Optimizer
 from speedstats_models.frameworks.pytorch.inference import INFERENCE_STEPS
 from speedstats_models.frameworks.pytorch.optimization import build_optimizer, build_scheduler
 
-# Low enough that the first steps do not overflow: a skipped update would be timed as a whole step.
-LOSS_SCALE = 128.0
 _TRAINING_STEPS = {"eager": modes.EagerStep, "to_static": modes.StaticStep, "graph": modes.GraphStep}
 
 

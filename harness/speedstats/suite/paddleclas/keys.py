@@ -1,0 +1,106 @@
+"""The PaddleClas keys that are still to be translated, and what the others have become."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from speedstats.errors import ConfigError
+from speedstats.suite.tree import Node
+
+
+class Keys:
+    """A key is spelled as PaddleClas does, with an operator's name in place of its position in a list."""
+
+    def __init__(self, sections: dict[str, Node]) -> None:
+        self._left: dict[str, Node] = {}
+        self._problems: list[str] = []
+        self.translated: dict[str, Node] = {}  # by their path in a training config
+        for name, section in sections.items():
+            for node in _flat(section, name):
+                if (earlier := self._left.setdefault(node.path.lower(), node)) is not node:
+                    raise node.refuse(f"given twice; the first is at {earlier.where}")
+
+    def take(self, key: str) -> Node | None:
+        node = self._left.pop(key.lower(), None)
+        return None if node is None or _is_null(node) else node
+
+    def move(self, key: str, target: str) -> Node | None:
+        if node := self.take(key):
+            self.put(target, node)
+        return node
+
+    def put(self, target: str, node: Node) -> None:
+        if (earlier := self.translated.setdefault(target, node)).plain() != node.plain():
+            self.refuse(node, f"differs from {earlier.path} ({earlier.where}), and we have one setting for both")
+
+    def flag(self, key: str) -> tuple[bool | None, Node | None]:
+        node = self.take(key)
+        if node and (isinstance(node.value, dict | list) or node.value not in (True, False)):
+            raise node.refuse(f"expected True or False, not `{node.text}`")
+        return bool(node.value) if node else None, node
+
+    def only(self, key: str, *accepted: Any, remedy: str = "") -> None:
+        """For a setting of which we have just one value."""
+        if (node := self.take(key)) and node.plain() not in accepted:
+            shown = node.text or node.plain()
+            self.refuse(node, f"`{shown}` is not supported, only `{accepted[0]}`{f'; {remedy}' if remedy else ''}")
+
+    def below(self, key: str) -> list[Node]:
+        return [node for path, node in self._left.items() if f"{path}.".startswith(f"{key.lower()}.")]
+
+    def ignore(self, *keys: str) -> None:
+        """For settings that do not change the training, with all that lies below them."""
+        for node in [node for key in keys for node in self.below(key)]:
+            del self._left[node.path.lower()]
+
+    def refuse(self, node: Node, problem: str) -> None:
+        self._problems.append(node.refuse(problem).message)
+
+    def finish(self) -> None:
+        """Refuses, all at once, whatever was not translated."""
+        for node in list(self._left.values()):
+            if node.path.lower() in self._left and not _is_null(node):
+                self.refuse(node, "speedstats has no such setting, and does not train as if it were absent")
+                self.ignore(node.path)
+        if self._problems:
+            raise ConfigError("\n".join(self._problems))
+
+
+def made(source: Node, value: Any) -> Node:
+    """A value of ours that stems from `source`."""
+    if isinstance(value, dict):
+        return source.holding(
+            {key: item if isinstance(item, Node) else made(source, item) for key, item in value.items()}
+        )
+    if isinstance(value, list):
+        return source.holding([made(source, item) for item in value])
+    return replace(source, value=value, text=str(value))
+
+
+def number(node: Node) -> float:
+    if isinstance(node.value, bool) or not isinstance(node.value, int | float):
+        raise node.refuse(f"expected a number, not `{node.text or node.plain()}`")
+    return node.value
+
+
+def numbers(node: Node) -> list[float]:
+    return [number(replace(item, path=node.path)) for item in (node.value if isinstance(node.value, list) else [node])]
+
+
+def _is_null(node: Node) -> bool:
+    return node.value is None or node.value == "None"  # PaddleClas reads an override as Python
+
+
+def _flat(node: Node, path: str) -> Iterator[Node]:
+    """The leaves, and a `True` for each operator. Paths in them are relative to the current folder."""
+    if isinstance(node.value, dict):
+        for key, item in node.value.items():
+            yield from _flat(item, f"{path}.{key}")
+    elif isinstance(node.value, list) and node.value and all(isinstance(item.value, dict) for item in node.value):
+        for name, operator in (entry for item in node.value for entry in item.value.items()):
+            yield replace(made(operator, True), path=f"{path}.{name}")
+            if isinstance(operator.value, dict):
+                yield from _flat(operator, f"{path}.{name}")
+    else:
+        yield replace(node, path=path, folder=Path.cwd())

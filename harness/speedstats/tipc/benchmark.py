@@ -1,0 +1,101 @@
+"""`benchmark_train.sh`: runs each case, and writes TIPC's files and our result."""
+
+import os
+import re
+import subprocess
+from contextlib import suppress
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+import click
+
+from speedstats.errors import ConfigError, RunError
+from speedstats.measure.machine import package_version
+from speedstats.measure.progress import Progress
+from speedstats.tipc.analysis import Subject, analyse, fitting_skip, write_speed
+from speedstats.tipc.cases import BenchmarkCase, log_root
+from speedstats.tipc.commands import Commands
+from speedstats.tipc.dialects import OURS, Dialect
+from speedstats.tipc.execution import Ending, check_mode, clear_output, execute, report_status, session, worst
+from speedstats.tipc.records import Field, read_records
+from speedstats.tipc.results import Results
+
+_ASK_PADDLE = "import paddle; print('paddle', paddle.__version__, paddle.version.commit)"
+
+
+def run_benchmark(commands: Commands, cases: list[BenchmarkCase], out: Path | None) -> int:
+    progress, results, statuses = Progress(), Results(commands, cases, out), []
+    dialect, status_log = commands.dialect, log_root() / "benchmark_log" / "results.log"
+    with session(progress), results.kept(progress):
+        facts = {**_framework(cases[0].command.words[0], dialect), **os.environ}
+        for number, case in enumerate(cases, 1):
+            progress.say(f"case {number} of {len(cases)}: {case.name} {case.params.size} {case.run.mode}")
+            problem = None
+            try:
+                ending = _train(case, dialect, progress)
+                if case.run.placement.node_rank():
+                    progress.say("the first machine has the log and the speed")
+                    continue
+                speed = _measure(case, dialect, ending, facts) | results.where
+                write_speed(speed, case.files.of("speed"))
+                results.add(case, speed)
+            except (ConfigError, RunError) as error:
+                problem = error
+                statuses.append(error.exit_code)
+                results.add_failure(case, error.message)
+            report_status(status_log, commands.block.model_name, case.command, case.files.of("log"), problem)
+    click.echo(results.summary())
+    return worst(statuses)
+
+
+def _train(case: BenchmarkCase, dialect: Dialect, progress: Progress) -> Ending:
+    case.files.of("speed").unlink(missing_ok=True)  # an earlier run's must not pass for this one's
+    endings = {}
+    for kind, command in case.trainings().items():
+        clear_output(case.run, dialect)
+        endings[kind] = execute(command, case.files.of(kind), progress, case.time_limit)
+    for kind in reversed(endings):
+        endings[kind].check(case.files.of(kind), dialect)
+    return endings["log"]
+
+
+def _measure(case: BenchmarkCase, dialect: Dialect, ending: Ending, facts: dict[str, str]) -> dict[str, Any]:
+    log, params, timed_out = case.files.of("log"), case.params, ending.status is None
+    stopped = f"the trainer was stopped at the time limit of {case.time_limit:g} s"
+    records = read_records(log, Field("ips:"), dialect.convergence_key, case.skip_each_epoch)
+    skip = fitting_skip(dialect.skip_steps, len(records.values)) if case.skip_steps is None else case.skip_steps
+    subject = Subject(
+        case.name, params.batch_size, case.fp_item, params.run_mode, params.size, dialect.unit, dialect.convergence_key
+    )
+    try:
+        check_mode(log, case.run, dialect)
+        speed = analyse(log, records, skip, subject, facts | {"model_run_time": str(round(ending.seconds))})
+    except RunError as error:
+        raise RunError(
+            f"{error.message}; {stopped}, which --time-limit raises" if timed_out else error.message
+        ) from None
+    with suppress(ValueError):
+        if not isfinite(float(records.last_loss or 0)):
+            raise RunError(
+                f"the training diverged: the last `{dialect.convergence_key}` in {log} is {records.last_loss}"
+            )
+    if case.skip_steps is None and skip != dialect.skip_steps:
+        speed["notes"].append(f"{skip} records were skipped; the log is too short for the usual {dialect.skip_steps}")
+    if timed_out:
+        speed["notes"].append(stopped)
+    proven = {"eager": True, "to_static": dialect.announces_to_static, "graph": dialect is OURS}
+    if not proven[case.run.mode]:
+        speed["notes"].append(f"{dialect.name} logs no proof that {case.run.mode} took effect")
+    return speed | {"timed_out": timed_out, "mode": case.run.mode}
+
+
+def _framework(python: str, dialect: Dialect) -> dict[str, str]:
+    if dialect is OURS:
+        return {"frame_version": package_version("torch") or ""}
+    if "frame_version" not in os.environ:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            answer = subprocess.run([python, "-c", _ASK_PADDLE], capture_output=True, timeout=120, check=False)
+            if match := re.search(r"^paddle (\S+) (\S+)$", answer.stdout.decode(errors="replace"), re.MULTILINE):
+                return {"frame_version": match[1].partition(".post")[0], "frame_commit": match[2]}
+    return {}

@@ -1,0 +1,139 @@
+"""Runs a command into a log, checks what the log proves, and keeps TIPC's list of outcomes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import click
+import psutil
+
+from speedstats.errors import ConfigError, Exit, RunError
+from speedstats.measure.process import ending, signal_group
+from speedstats.measure.progress import Progress
+from speedstats.measure.tenancy import machine_lock, termination_as_interrupt
+from speedstats.tipc.commands import Command, Run
+from speedstats.tipc.dialects import OURS, Dialect
+from speedstats.tipc.records import lines_with
+from speedstats_models.contract.training import BEST_FILE, LATEST_FILE, LOG_FILE
+from speedstats_reports.text import one_line
+
+_ANNOUNCEMENT = "Successfully to apply @to_static"
+_ECHO_S = 1.0
+_GRACE_S = 10.0
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int | None  # None at the time limit
+    seconds: float
+
+    def check(self, log: Path, dialect: Dialect) -> None:
+        if self.status:
+            refused = dialect is OURS and self.status == Exit.USAGE
+            said = [line for line in lines_with(log, "Error") if "Error:" in line][-1:]
+            problem = f"the command {ending(self.status)} in {log}"
+            raise (ConfigError if refused else RunError)(one_line(": ".join([problem, *said])[:1000]))
+
+
+@contextmanager
+def session(progress: Progress) -> Iterator[None]:
+    """Has the machine to itself, and turns an interruption or a full disk into an error of ours."""
+    try:
+        with termination_as_interrupt(), machine_lock(progress):
+            yield
+    except KeyboardInterrupt:
+        raise RunError("interrupted") from None
+    except OSError as error:
+        raise RunError(f"cannot write {error.filename or 'the output'}: {error.strerror}") from None
+
+
+def execute(command: Command, log: Path, progress: Progress, limit: float | None = None) -> Ending:
+    """The output goes to the log, and from there to stdout."""
+    progress.say(f"running {command}")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("wb") as output, log.open("rb") as written:
+        began = time.monotonic()
+        try:
+            process = subprocess.Popen(
+                command.words,
+                cwd=command.folder,
+                env={**os.environ, "PYTHONUNBUFFERED": "1", **command.variables},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise RunError(f"cannot start {command.words[0]}: {error.strerror}") from None
+        try:
+            while process.poll() is None and time.monotonic() - began < (limit or float("inf")):
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_ECHO_S)
+                _echo(written)
+            return Ending(process.poll(), time.monotonic() - began)
+        finally:
+            _stop(process)
+            _echo(written)
+
+
+def clear_output(run: Run, dialect: Dialect) -> None:
+    """A case's folder is written anew each time, which our trainer would otherwise refuse."""
+    if dialect is OURS and not run.placement.node_rank():
+        for name in (LATEST_FILE, BEST_FILE, LOG_FILE):
+            (run.output / name).unlink(missing_ok=True)
+
+
+def check_mode(log: Path, run: Run, dialect: Dialect) -> None:
+    announced = any(lines_with(log, _ANNOUNCEMENT))
+    if announced and run.mode != "to_static":
+        raise RunError(f"{log} says `{_ANNOUNCEMENT}`, but this case is {run.mode}")
+    if run.mode == "to_static" and dialect.announces_to_static and not announced:
+        raise RunError(f"{log} lacks `{_ANNOUNCEMENT}`, so {dialect.name} did not convert the model")
+    if dialect is OURS and not any(lines_with(log, f": mode {run.mode}, ")):
+        raise RunError(f"{log} does not show that the trainer ran in mode {run.mode}")
+
+
+def report_status(file: Path, model: str, command: object, log: Path, problem: click.ClickException | None) -> None:
+    outcome = "failed" if problem else "successfully"
+    line = f"\x1b[33m Run {outcome} with command - {one_line(f'{model} - {command} - {log}')} ! \x1b[0m"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("a", encoding="utf-8", errors="surrogateescape") as stream:
+        print(line, file=stream)
+    click.echo(line)
+    if problem:
+        problem.show()
+
+
+def worst(statuses: Collection[int]) -> int:
+    return next((status for status in (Exit.USAGE, Exit.BROKEN, Exit.FAILED) if status in statuses), Exit.OK)
+
+
+def _echo(written: IO[bytes]) -> None:
+    try:
+        while block := written.read(2**16):
+            click.echo(block, nl=False)
+    except BrokenPipeError:  # as under `| head`; the files are still wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    """Launchers give their ranks sessions of their own, and a trainer may leave loaders behind in its own."""
+    family = []
+    if process.poll() is None:
+        with suppress(psutil.Error):
+            family = psutil.Process(process.pid).children(recursive=True)
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            process.wait(_GRACE_S)
+    signal_group(process.pid, signal.SIGKILL)
+    for member in family:
+        with suppress(psutil.Error):
+            member.kill()
+    process.wait()

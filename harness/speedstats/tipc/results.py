@@ -1,0 +1,143 @@
+"""A benchmark as `result.json`. Each side ran once, so a ratio has no interval and is never a pass or a fail."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from speedstats.measure.machine import describe_machine
+from speedstats.measure.progress import Progress
+from speedstats.measure.record import DEFAULT_FOLDER, new_folder
+from speedstats.revisions.git import describe_revision
+from speedstats.suite.schema import Limits, Settings
+from speedstats.tipc.cases import BenchmarkCase, log_root
+from speedstats.tipc.commands import Commands
+from speedstats.tipc.dialects import OURS
+from speedstats.tipc.params import PRECISIONS
+from speedstats.tipc.records import lines_with
+from speedstats.verdict.estimate import CONFIDENCE
+from speedstats_reports.outputs import write_outputs, write_progress
+from speedstats_reports.result import Case, Comparison, Gate, Result
+from speedstats_reports.text import one_line
+
+_NO_INTERVAL = "one run a side gives no interval, so this is no verdict; `speedstats run` gives one"
+_ALONE = "timed once, with nothing to compare it with"
+
+
+class Results:
+    def __init__(self, commands: Commands, cases: list[BenchmarkCase], out: Path | None) -> None:
+        self._commands, self._folder, self._now = commands, out, datetime.now(timezone.utc)
+        self._ours = commands.dialect is OURS
+        self._has_the_log = not cases[0].run.placement.node_rank()
+        self._lines: list[str] = []
+        machine = describe_machine(cases[0].run.placement.device, Settings())
+        if not self._ours:  # our packages and settings had no part in it
+            machine = machine.model_copy(update={"packages": {}, "variables": {}})
+        self.where = {"device": machine.device, "device_name": machine.gpu_name or machine.cpu_name}
+        self._result = Result(
+            started=self._now.isoformat(timespec="seconds"),
+            command=["speedstats", *sys.argv[1:]],
+            revision=describe_revision(),
+            environment=machine,
+            suite={"tipc": commands.config.summary(), "runs": []},
+            confidence=CONFIDENCE,
+            planned=len(cases),
+        )
+
+    @contextmanager
+    def kept(self, progress: Progress) -> Iterator[None]:
+        """However the block ends, the folder then holds the cases that were finished."""
+        if not self._has_the_log:
+            yield
+            return
+        folder = self._folder = self._folder or new_folder(self._now, log_root() / DEFAULT_FOLDER)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_progress(self._result, folder)
+        try:
+            yield
+        finally:
+            write_outputs(self._result, folder)
+            progress.say(f"wrote the result and its reports to {folder}")
+
+    def add(self, case: BenchmarkCase, speed: dict[str, Any]) -> None:
+        mode, unit = case.run.mode, speed["speed_unit"]
+        samples = case.params.batch_size * case.params.size.cards
+        fields = {"candidate_ms": 1000 * samples / speed["ips_over_time"], "reason": _ALONE}
+        notes = list(speed["notes"])
+        lines = [f"{case.files.of('speed').name}: {speed['ips']} {unit} on {speed['device']} ({speed['device_name']})"]
+        if eager := _eager_speed(case, speed, notes):
+            key = "ips_over_time" if "ips_over_time" in eager else "ips"
+            ratio = speed[key] / eager[key]
+            fields |= {
+                "baseline_ms": 1000 * samples / eager[key],
+                "candidate_ms": 1000 * samples / speed[key],
+                "relative_speed": ratio,
+                "reason": _NO_INTERVAL,
+            }
+            lines.append(f"eager against {mode}: {ratio:.3f}x (= {speed[key]} / {eager[key]} {unit}); {_NO_INTERVAL}")
+        self._lines.append("\n  ".join(map(one_line, [*lines, *(f"note: {note}" for note in notes)])))
+        self._record(case, speed, verdict="inconclusive", notes=notes, **fields)
+
+    def add_failure(self, case: BenchmarkCase, reason: str) -> None:
+        self._lines.append(one_line(f"{case.files.of('log').name}: failed: {reason}"))
+        self._record(case, None, verdict="error", reason=reason)
+
+    def summary(self) -> str:
+        return "\n".join(["", *self._lines])
+
+    def _record(self, case: BenchmarkCase, speed: dict[str, Any] | None, **fields: Any) -> None:
+        params, model, log = case.params, self._commands.block.model_name, case.files.of("log")
+        introduction = "".join(lines_with(log, ", ops ")) if self._ours and log.is_file() else ""
+        ops = re.search(r", ops (\w+)", introduction)
+        apart = {
+            "run_mode": params.run_mode if params.run_mode != "DP" else None,
+            "machines": params.size.machines if params.size.machines > 1 else None,
+        }
+        comparison = Comparison(
+            case=Case(
+                batch_size=params.batch_size,
+                world_size=params.size.cards,
+                precision=PRECISIONS[params.precision],
+                args={key: value for key, value in apart.items() if value},
+            ),
+            workload=model,
+            baseline="eager",
+            baseline_workload=model,
+            candidate=case.run.mode,
+            framework="torch" if self._ours else "paddle",
+            mode=case.run.mode,
+            ops=ops[1] if ops else "stock",
+            gate=Gate(min_relative_speed=Limits().min_relative_speed),
+            **fields,
+        )
+        self._result.comparisons.append(comparison)
+        self._result.suite["runs"].append({"command": str(case.command), "log": str(log), "speed": speed})
+        if self._has_the_log and self._folder:
+            write_progress(self._result, self._folder)
+
+
+def _eager_speed(case: BenchmarkCase, speed: dict[str, Any], notes: list[str]) -> dict[str, Any] | None:
+    """The matching `_speed` file, whether we wrote it or TIPC did. Adds to `notes` what sets it apart."""
+    file = case.files.of("speed", "eager")
+    if case.run.mode == "eager" or not file.is_file():
+        return None
+    try:
+        eager: dict[str, Any] = json.loads(file.read_text(encoding="utf-8-sig"))
+        usable = all(0 < figure < inf for figure in (eager["ips"], eager.get("ips_over_time", 1)))
+    except (OSError, ValueError, LookupError, TypeError):
+        usable = False
+    if not usable:
+        notes.append(f"not compared with {file.name}, which holds no speed")
+        return None
+    if any(eager.get(key, speed[key]) != speed[key] for key in ("device", "device_name")):
+        notes.append(f"not compared with {file.name}, which was measured on {eager.get('device_name')}")
+        return None
+    for key in ("model_commit", "frame_version"):
+        if eager.get(key) != speed[key]:
+            notes.append(f"the eager run's {key} is {eager.get(key)}, and this one's {speed[key]}")
+    return eager

@@ -1,0 +1,61 @@
+"""Exports trained weights as a program that torch alone can run, and checks that program against the trained model."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.contract.training import Training
+from speedstats_models.frameworks.pytorch.device import open_device
+from speedstats_models.frameworks.pytorch.models import build_model
+from speedstats_models.frameworks.pytorch.stepper import place_inputs, place_model
+from speedstats_models.train.checkpoints import load_weights, read_weights
+from speedstats_models.train.endings import BrokenError
+
+EXPORT_FILE = "inference.pt2"
+TOLERANCE = 1e-3  # of the scores' L2 norm
+
+
+def export(run: Training) -> None:
+    """With stock ops, on the CPU, and with a free batch size."""
+    file = Path(run.folder, EXPORT_FILE)
+    program = torch.export.export(_trained(run), (_inputs(run, 2),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        torch.export.save(program, file)
+    except OSError as error:
+        raise BrokenError(f"cannot write {file}: {error.strerror}") from None
+    print(f"Exported {run.weights} to {file}")
+
+
+def export_agrees(run: Training) -> bool:
+    """Runs both on one batch of random inputs. The trained model runs as in training: on its device, with its ops."""
+    file, job = Path(run.folder, EXPORT_FILE), run.job
+    if not file.is_file():
+        raise WorkloadError(f"there is no {file}; export the model first")
+    open_device(job)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    inputs = _inputs(run, run.batch_size)
+    with torch.no_grad():
+        expected = place_model(job, _trained(run)).eval()(place_inputs(job, inputs)).cpu().double()
+        scores = torch.export.load(file).module()(inputs).double()
+    error = float((scores - expected).norm() / expected.norm()) if scores.shape == expected.shape else float("inf")
+    agrees = error <= TOLERANCE
+    print(f"Top classes of {len(inputs)} random inputs: {scores.argmax(1).tolist()}")
+    print(
+        f"The exported model {'agrees with' if agrees else 'DIFFERS from'} {run.weights}: "
+        f"relative error {error:.1e}, tolerance {TOLERANCE:g}"
+    )
+    return agrees
+
+
+def _trained(run: Training) -> torch.nn.Module:
+    assert run.weights
+    model = build_model(run.job)
+    load_weights(model, read_weights(Path(run.weights)), Path(run.weights))
+    return model.eval()
+
+
+def _inputs(run: Training, count: int) -> Tensor:
+    return torch.randn(count, *run.job.model.input_shape, generator=torch.Generator().manual_seed(run.job.seed))
