@@ -56,7 +56,7 @@ def recipe_of(run: Training, samples: str) -> dict[str, Any]:
         "workload": workload,
         "data": data | {"train": samples},
         "settings": {"seed": job.seed},
-        **{key: getattr(job, key) for key in ("mode", "ops", "batch_size")},
+        **{key: getattr(job, key) for key in ("framework", "mode", "ops", "batch_size", "world_size")},
         **{key: getattr(run, key) for key in ("schedule_unit", "label_smoothing")},
     }
     return dict(_flat(settings))

@@ -5,6 +5,7 @@ import sys
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from speedstats_models.train import team
 from speedstats_models.train.endings import BrokenError
 from speedstats_models.train.meters import Lap, Means
 
@@ -14,6 +15,8 @@ class Log:
         self._file = file
 
     def info(self, message: str) -> None:
+        if team.rank():
+            return
         line = f"[{datetime.now():%Y/%m/%d %H:%M:%S}] speedstats INFO: {message}"
         try:
             print(line, flush=True)

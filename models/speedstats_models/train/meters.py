@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from time import perf_counter
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from speedstats_models.train import team
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,17 @@ class Scores:
         self.count += len(labels)
 
     def means(self) -> Means:
-        """Waits for the device to finish the steps so far."""
-        return Means(*(total / self.count for total in self.sums.tolist()))
+        """Over all ranks. Waits for the device to finish the steps so far."""
+        *sums, count = self._totals().tolist()
+        return Means(*(total / count for total in sums))
+
+    def state(self) -> dict[str, Any]:
+        """The arguments with which one rank can carry on the sums of all."""
+        totals = self._totals()
+        return {"sums": totals[:3].clone(), "count": int(totals[3])}
+
+    def _totals(self) -> Tensor:
+        return team.total(torch.cat([self.sums.cpu(), torch.tensor([self.count])]))
 
 
 @dataclass(frozen=True)

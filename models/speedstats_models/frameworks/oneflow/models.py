@@ -28,6 +28,8 @@ def build_model(job: Job) -> Any:
         except (NotImplementedError, ModuleNotFoundError) as error:
             lack = str(error).partition(", please submit")[0]
             raise UnsupportedError(f"{source} cannot be built on OneFlow: {lack}") from None
+    if isinstance(model, Mapping):
+        raise UnsupportedError("a factory that returns a dict, with its own batches or loss, runs on torch only")
     if not isinstance(model, nn.Module):
         raise WorkloadError(f"{source} returned {type(model).__name__}, not a oneflow.nn.Module")
     return model.train(job.model.backward)

@@ -10,7 +10,7 @@ from oneflow import nn
 from speedstats_models.contract.errors import ModeError, UnsupportedError
 from speedstats_models.contract.job import LOSS_SCALE, Job
 from speedstats_models.frameworks.archives import Array
-from speedstats_models.frameworks.oneflow.device import as_array
+from speedstats_models.frameworks.oneflow.device import as_array, synchronize
 from speedstats_models.frameworks.oneflow.optimization import build_optimizer, build_scheduler, by_epoch
 
 LossFunction = Callable[[Any, Any], Any]
@@ -189,6 +189,7 @@ class GraphStep(Step):
             state = self._own_state(self._latest)
             for name, tensor in self._own_state(graph).items():
                 tensor.copy_(state[name])
+            synchronize()  # a graph does not wait for writes to its own state
         self._latest = graph
         outcome: tuple[Any, Any] = graph(inputs, labels)
         return outcome

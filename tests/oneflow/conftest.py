@@ -1,0 +1,47 @@
+import os
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from speedstats.measure.bench import Bench
+from speedstats.measure.entrant import Entrant
+from speedstats.measure.machine import worker_variables
+from speedstats.measure.oneflow_env import INSTALL_COMMAND, find_oneflow, with_interpreters
+from speedstats.measure.pool import Pool
+from speedstats.measure.prepare import Preparation
+from speedstats.measure.progress import Progress
+from speedstats.suite.load import load_suite
+from speedstats.suite.plan import plan_cases, plan_job
+from speedstats_models.contract.cache import cache_dir
+
+PORTABLE = Path(__file__).with_name("portable.py")
+
+
+@pytest.fixture(scope="session")
+def oneflow_python():
+    if python := find_oneflow():
+        return python
+    refuse = pytest.fail if os.environ.get("SPEEDSTATS_REQUIRE_ONEFLOW") == "1" else pytest.skip
+    return refuse(f"OneFlow is not installed: {INSTALL_COMMAND}")
+
+
+def checked(folder, suite_name, *overrides):
+    """Each case's entrants by name, after every check of a run but without its timed replicates, which start slowly."""
+    suite = with_interpreters(load_suite(str(suite_name), ["device=cpu", "budget=10ms", *overrides]))
+    cases = []
+    with closing(Pool(suite, worker_variables(suite.settings))) as pool:
+        bench = Bench(suite, "cpu", pool, folder, Progress(quiet=True), 0.01)
+        for case in plan_cases(suite):
+            entrants = [
+                Entrant(each, plan_job(suite, each, case, "cpu"), str(cache_dir())) for each in suite.contenders
+            ]
+            preparation = Preparation(bench, entrants[0], folder)
+            for entrant in entrants:
+                preparation.prepare(entrant)
+            cases.append({entrant.contender.name: entrant for entrant in entrants})
+    return cases
+
+
+def failures(entrants):
+    return {name: (each.failure.verdict, each.failure.reason) for name, each in entrants.items() if each.failure}

@@ -1,0 +1,103 @@
+import re
+
+import pytest
+
+from speedstats.measure.process import Parent
+from speedstats_models.contract.job import Job, StepWorkload
+from tests.harness.conftest import run_in, write_suite
+from tests.oneflow.conftest import PORTABLE, checked, failures
+
+pytestmark = pytest.mark.usefixtures("oneflow_python")
+
+WORKLOAD = {
+    "model": f"{PORTABLE}:residual",
+    "input_shape": [3, 8, 8],
+    "optimizer": {"momentum": 0.9, "weight_decay": 1e-4},
+    "schedule": {"name": "multistep", "milestones": [6, 3], "warmup": 2},
+}
+RIGHT = {
+    "eager fused": {"ops": "fused"},
+    "graph fused": {"mode": "graph", "ops": "fused"},
+}
+REFUSED = {
+    "static": ({"mode": "to_static"}, "unsupported", "cannot convert a model alone"),
+    "no relu": ({"model": f"{PORTABLE}:without_relu", "ops": "fused"}, "unsupported", "no such pair"),
+    "torch only": ({"model": f"{PORTABLE}:needs_a_torch_only_layer"}, "unsupported", "LazyLinear is not implemented"),
+    "library": ({"model": "torchvision:resnet18"}, "unsupported", "run on torch only"),
+    "fused optimizer": ({"optimizer": {"fused": True}}, "unsupported", "only in eager mode on a GPU"),
+    "epsilon": ({"model": f"{PORTABLE}:other_epsilon"}, "mismatch", "after one step"),
+    "no decay": ({"mode": "graph", "optimizer": {"weight_decay": 0}}, "mismatch", "the update of zero_gradient"),
+}
+
+
+def on_oneflow(candidates):
+    return {name: {"framework": "oneflow", **keys} for name, keys in candidates.items()}
+
+
+@pytest.fixture(scope="module")
+def entrants(tmp_path_factory, oneflow_python):
+    folder = tmp_path_factory.mktemp("oneflow")
+    candidates = on_oneflow(RIGHT | {name: keys for name, (keys, _, _) in REFUSED.items()})
+    return checked(folder, write_suite(folder, candidates, workload=WORKLOAD))[0]
+
+
+def test_fused_oneflow_computes_what_torch_does_in_float64(entrants):
+    assert failures({name: entrants[name] for name in ("base", *RIGHT)}) == {}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_oneflow_cannot_do_or_gets_wrong_is_not_timed(entrants, name):
+    _, verdict, reason = REFUSED[name]
+    assert entrants[name].failure.verdict == verdict
+    assert reason in entrants[name].failure.reason
+
+
+def test_the_shipped_resnet_infers_alike_on_both(tmp_path):
+    workload = {"model": "resnet18", "input_shape": [3, 16, 16], "num_classes": 10, "backward": False}
+    candidates = on_oneflow({"eager": {}, "graph": {"mode": "graph", "ops": "fused"}})
+    (entrants,) = checked(tmp_path, write_suite(tmp_path, candidates, workload=workload, matrix={"batch_size": [1]}))
+    assert failures(entrants) == {}
+
+
+def test_two_oneflow_ranks_print_the_bots_lines(tmp_path, oneflow_python):
+    """No contender is torch, yet the float64 step is."""
+    ran = run_in(
+        tmp_path,
+        on_oneflow({"Graph": {"mode": "graph"}}),
+        baseline={"name": "OneFlow", "framework": "oneflow"},
+        workload=WORKLOAD,
+        matrix={"batch_size": [4], "world_size": [2]},
+        budget="10ms",
+        device="cpu",
+    )
+    assert (ran.status, ran["Graph"]["numerics"]) == (0, "agree"), ran.stdout
+    line = r"OneFlow \S+ time: [\d.]+ms \(= [\d.]+ms / \d+, input_shape=\[4, 3, 8, 8\], ddp, world size=2\)\n"
+    assert re.search(line, ran.stdout)
+    assert "nn.Graph (1 built); 2 ranks ended with equal weights" in ran["Graph"]["candidate_side"]["proof"]
+    assert "op by op; 2 ranks ended with equal weights" in ran["Graph"]["baseline_side"]["proof"]
+    assert ran.result["suite"]["baseline"]["python"] == oneflow_python
+
+
+def test_the_clock_stops_only_after_oneflow_has_finished(tmp_path, oneflow_python):
+    """A product is queued in microseconds and computed in milliseconds. The step notes whether it had to wait."""
+    (tmp_path / "steps.py").write_text(
+        "import oneflow as flow\n"
+        "def product():\n"
+        "    x, done = flow.ones(400, 400), flow.zeros(1)\n"
+        "    seen = done.numpy()  # a view of its memory\n"
+        "    queued = [0]\n"
+        "    def step():\n"
+        "        assert seen[0] == queued[0], 'the last step is still running'\n"
+        "        done.add_((x @ x).mean() / 400)\n"
+        "        queued[0] += 1\n"
+        "    return step\n"
+    )
+    parent = Parent.start(oneflow_python, {}, [], 60)
+    try:
+        worker = parent.fork()
+        job = Job(StepWorkload(f"{tmp_path / 'steps.py'}:product"), framework="oneflow")
+        worker.call("open", 60, job=job, shared=None, checked=False, cache=str(tmp_path))
+        assert len(worker.call("turn", 60, samples=5, repeat=2)) == 5
+        worker.close()
+    finally:
+        parent.close()
