@@ -2,10 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from speedstats.cli import options
+
+if TYPE_CHECKING:
+    from speedstats.verdict.explanation import Explain
 
 
 def _part(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -23,11 +27,12 @@ def _part(_context: click.Context, _option: click.Parameter, text: str | None) -
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
-    help="The folder for result.json.  [default: a new one under speedstats-results/]",
+    help="The folder for result.json and the reports.  [default: a new one under speedstats-results/]",
 )
 @click.option("--strict", is_flag=True, help="Exit 1 when a comparison stays undecided.")
 @click.option("--resume", is_flag=True, help="Continue the run in --out, or the latest one, keeping what it finished.")
 @click.option("--shard", metavar="I/N", callback=_part, help="Run the I-th of N parts of the suite, counting from 1.")
+@options.explain
 def run(
     suite_name: str,
     overrides: tuple[str, ...],
@@ -35,6 +40,7 @@ def run(
     strict: bool,
     resume: bool,
     shard: tuple[int, int] | None,
+    explain: "Explain",
 ) -> None:
     """Time a suite's candidates against its baseline and print Speed stats.
 
@@ -47,7 +53,7 @@ def run(
     from speedstats.measure.run import run_suite
     from speedstats.verdict.status import exit_status
 
-    result = run_suite(suite, out, resume=resume, part=shard)
+    result = run_suite(suite, out, resume=resume, part=shard, explain=explain)
 
     from speedstats_reports.terminal import render_terminal
 

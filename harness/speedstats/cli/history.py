@@ -1,0 +1,91 @@
+"""`speedstats history`"""
+
+import sys
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from speedstats.cli import options
+from speedstats.errors import ConfigError, Exit, RunError
+
+_DATE_FORMS = ["%Y-%m-%d", *(f"%Y-%m-%d{time}" for time in ("T%H:%M:%S%z", "T%H:%M:%S", " %H:%M:%S %z", " %H:%M:%S"))]
+_database = click.option(
+    "--db",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="speedstats-history.db",
+    show_default=True,
+    help="The SQLite file.",
+)
+
+
+@click.group()
+def history() -> None:
+    """Keep past measurements, and find where they changed."""
+
+
+@history.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@_database
+@click.option("--commit", help="The commit that was measured. If this repository has it, that gives the date too.")
+@click.option("--date", type=click.DateTime(_DATE_FORMS), metavar="DATE", help="2022-03-14, or 2022-03-14T08:13:32Z.")
+@click.option("--machine", help="The kind of machine, for files that name none, as TIPC's do not.")
+def add(files: tuple[Path, ...], db: Path, commit: str | None, date: datetime | None, machine: str | None) -> None:
+    """Add results, saved Speed stats comments and TIPC _speed files. Adding one twice changes nothing."""
+    from speedstats.history import store
+    from speedstats.history.importing import Placement, read_upload
+
+    uploads = [read_upload(file, Placement(commit, date, machine)) for file in files]
+    with store.open_history(db, create=True) as database:
+        counts = store.add(database, uploads)
+    for file, upload, count in zip(files, uploads, counts, strict=True):
+        undated = "; undated, so in no trend until it is added with --date" if count and not upload.date else ""
+        click.echo(f"{file}: {count} of {len(upload.points)} comparisons are new{undated}")
+
+
+@history.command("list")
+@_database
+@click.option("--json", "as_json", is_flag=True, help="A list with one object a comparison.")
+@click.option("--csv", "as_csv", is_flag=True, help="A row a comparison.")
+def list_(db: Path, as_json: bool, as_csv: bool) -> None:
+    """Print every comparison, oldest first."""
+    from speedstats.history import listing, store
+
+    if as_json and as_csv:
+        raise ConfigError("give --json or --csv, not both")
+    with store.open_history(db) as database:
+        rows = listing.list_rows(database)
+    write = listing.write_json if as_json else listing.write_csv if as_csv else listing.write_table
+    write(rows, sys.stdout)
+
+
+@history.command()
+@_database
+@options.branch
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 1, max_open=True),
+    default=0.02,
+    show_default=True,
+    help="The share of its speed that a series may lose without failing.",
+)
+def check(db: Path, branch: str | None, tolerance: float) -> None:
+    """Print the slowdowns that still stand, and exit 1 if one is new. Each fails one check only."""
+    from speedstats.history.store import open_history
+    from speedstats.history.trends import claim_if_new, load_trends
+    from speedstats_reports import text
+
+    series = new = 0
+    with open_history(db) as database:
+        for trend in load_trends(database, branch):
+            series += 1
+            for each in trend.slowdowns:
+                tolerated = each.ratio >= 1 - tolerance
+                label = "tolerated" if tolerated else "NEW" if claim_if_new(database, trend, each) else "known"
+                new += label == "NEW"
+                what = f"{text.change(each.ratio)}, {trend.levels(each)}, {trend.when(each)}"
+                click.echo(text.one_line(f"{label}: {trend.title}, on {trend.machine}: {what}"))
+    if not series:
+        raise RunError(f"nothing was checked: {db} has no dated measurement{f' of {branch}' if branch else ''}")
+    click.echo(f"{text.counted(new, 'new slowdown')} in {series} series.")
+    raise SystemExit(Exit.FAILED if new else Exit.OK)

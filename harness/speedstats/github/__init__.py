@@ -1,0 +1,1 @@
+"""Posts the pull-request comment."""

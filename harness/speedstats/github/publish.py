@@ -1,0 +1,73 @@
+"""Takes results to the step summary and to the pull request."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from speedstats.errors import ConfigError
+from speedstats.github import comments
+from speedstats.github.client import Client, GitHubError
+from speedstats.github.workflow import SUMMARY_LIMIT, Workflow, append_summary, summary_file
+from speedstats_reports.markdown import COMMENT_LIMIT, render_markdown
+from speedstats_reports.result import Result
+
+DEFAULT_API_URL = "https://api.github.com"
+_FRAME = 1000  # bytes, for the marker and the link
+
+
+@dataclass(frozen=True)
+class Target:
+    repository: str | None
+    pull_request: int | None
+    name: str | None
+    author: str | None
+
+
+def publish(results: Sequence[Result], target: Target, say: Callable[[str], None]) -> None:
+    """The summary comes first, since it needs no permission."""
+    workflow = Workflow()
+    token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+    if token:  # a worker's last words, which a result quotes, could hold it
+        results = [_without(token, result) for result in results]
+    if summary := summary_file():
+        append_summary(summary, render_markdown(results, SUMMARY_LIMIT - _FRAME))
+
+    number, head = target.pull_request or workflow.pull_request, workflow.finished_head
+    if not number and not head:
+        if not summary:
+            raise ConfigError("this is no pull request's workflow: name one with --pr")
+        return say("this run has no pull request; wrote the step summary only")
+    if not target.repository:
+        raise ConfigError("name the repository with --repo or GITHUB_REPOSITORY")
+    if not token:
+        raise ConfigError("set GITHUB_TOKEN to a token that may write to pull requests")
+
+    link = f"\n[The HTML report is among this run's artifacts.]({workflow.run_url})\n" if workflow.run_url else ""
+    body = f"{comments.marker(target.name)}\n{render_markdown(results, COMMENT_LIMIT - _FRAME)}{link}"
+    with closing(Client(os.environ.get("GITHUB_API_URL") or DEFAULT_API_URL, token, say)) as client:
+        if head and not number:
+            number = comments.find_pull_request(client, target.repository, head)
+        if not number:
+            return say("no open pull request is at the commit that was measured; posted nothing")
+        try:
+            posted = comments.post(client, target.repository, number, target.author, body)
+        except GitHubError as error:
+            if error.status != 403 or not summary:
+                raise
+            return say(
+                f"::warning::Wrote the step summary, but no comment. {error.message} A fork's token is read-only: "
+                "post from a workflow_run job. Otherwise give the job `pull-requests: write`."
+            )
+    say(f"{'updated' if posted.updated else 'posted'} the comment on {target.repository}#{number}")
+    if posted.stranger:
+        say(f"::warning::The token writes as {posted.stranger}. Pass that as --author, or each run will post anew.")
+    return None
+
+
+def _without(token: str, result: Result) -> Result:
+    result = result.model_copy(deep=True)
+    for each in result.comparisons:
+        each.reason = each.reason and each.reason.replace(token, "***")
+        each.notes = [note.replace(token, "***") for note in each.notes]
+    return result

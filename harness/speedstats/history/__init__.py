@@ -1,0 +1,1 @@
+"""The SQLite store of past measurements, and its importers."""

@@ -1,0 +1,85 @@
+"""Reads a TIPC `_speed` file. It has one side only, so its series follows samples a second."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from speedstats.history.records import Point, Series, Upload
+from speedstats_reports.result import Case
+
+# The suites' words for one item of a batch. Words and tokens are not: a batch holds any number of them.
+_SAMPLES = {"sample", "image", "img", "instance", "in", "example", "sequence", "seq"}
+_STEPS = {"step", "batch", "batche", "iter", "it"}
+_SECONDS = {"m": 1e-3, "": 1.0, "sec": 1.0, "second": 1.0, "min": 60.0, "minute": 60.0}  # keys lack a final s
+
+
+class SpeedFile(BaseModel):
+    model_config = ConfigDict(protected_namespaces=())
+
+    model_name: str
+    batch_size: int = Field(ge=1)
+    fp_item: str | None = None
+    run_mode: str | None = None
+    ips: float | None
+    speed_unit: str | None = None
+    device_num: str = Field("N1C1", pattern=r"(?i)^N[1-9]\d*[CX][1-9]\d*$")
+    model_commit: str | None = None
+    model_branch: str | None = None
+    frame_version: str | None = None
+    frame_commit: str | None = None
+
+
+def from_tipc(speed: SpeedFile, file_name: str) -> Upload:
+    """Only the file's name tells to_static from eager."""
+    mode = "to_static" if "_d2sT_" in file_name else "eager"
+    machines, cards = map(int, re.findall(r"\d+", speed.device_num))
+    samples = speed.batch_size * cards
+    ips, unit = _converted(speed.ips or 0, speed.speed_unit or "samples/s", samples)
+    point = Point(ips=ips, candidate_ms=1000 * samples / ips if ips and unit == "samples/s" else None)
+    if not point.ips:
+        point = Point(verdict="error", reason="the file gives no speed, which is how TIPC records a failed run")
+
+    fp_item = (speed.fp_item or "null").lower().replace("null", "fp32")
+    precision = next((word for word in ("amp", "bf16", "fp16") if word in fp_item), "fp32")
+    others = {
+        "fp_item": fp_item if fp_item != precision else None,  # such as pure_fp16
+        "run_mode": speed.run_mode if speed.run_mode != "DP" else None,
+        "machines": machines if machines > 1 else None,
+    }
+    case: dict[str, Any] = {
+        "batch_size": speed.batch_size,
+        "world_size": cards,
+        "precision": precision,
+        "args": {key: value for key, value in others.items() if value},
+    }
+    series = Series(
+        machine=None,
+        workload=re.sub(rf"_bs{speed.batch_size}_.*", "", speed.model_name),
+        case=Case(**case),
+        candidate=mode,
+        mode=mode,
+        speed_unit=unit,
+    )
+    return Upload(
+        source="tipc",
+        identity=mode + speed.model_dump_json(),
+        commit=speed.model_commit or None,
+        branch=speed.model_branch or None,
+        environment=speed.model_dump(include={"frame_version", "frame_commit"}, exclude_none=True),
+        points=[(series, point)],
+    )
+
+
+def _converted(value: float, unit: str, samples_a_step: int) -> tuple[float, str]:
+    """To samples, or whatever else is counted, a second."""
+    above, _, below = (part.strip().removesuffix("s") for part in unit.lower().rstrip(".").partition("/"))
+    if below in _SECONDS and above not in _SECONDS:
+        counted, rate = above, value / _SECONDS[below]
+    elif above in _SECONDS and below not in _SECONDS:
+        counted, rate = below, 1 / (value * _SECONDS[above]) if value else 0
+    else:
+        raise ValueError(f"speed_unit: {unit!r} is neither a count over a time nor a time over a count")
+    if counted in _SAMPLES | _STEPS:
+        return rate * (samples_a_step if counted in _STEPS else 1), "samples/s"
+    return rate, f"{counted}s/s"

@@ -1,0 +1,69 @@
+"""What the history keeps of any kind of file."""
+
+import hashlib
+import json
+from datetime import datetime
+from math import inf
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from speedstats_reports.result import Case, Verdict
+
+# A time or a speed of 0, NaN or infinity is no measurement.
+Measured = Annotated[float | None, AfterValidator(lambda value: value if value and 0 < value < inf else None)]
+
+
+class Series(BaseModel):
+    """One workload, case and contender on one kind of machine. Measurements that differ here are never mixed."""
+
+    machine: str | None
+    threads: str | None = None
+    workload: str
+    input_shape: list[int] | None = None
+    workload_settings: dict[str, Any] = Field(default_factory=dict)
+    case: Case
+    baseline: str | None = None
+    candidate: str
+    framework: str | None = None
+    mode: str | None = None
+    ops: str | None = None
+    speed_unit: str | None = None  # of `ips`, where there is no baseline
+
+    def key(self) -> str:
+        """Without defaults, so that a field that is added later does not cut every series in two."""
+        return json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+
+
+class Point(BaseModel):
+    verdict: Verdict | None = None  # old files may have none
+    reason: str | None = None
+    baseline_ms: Measured = None
+    candidate_ms: Measured = None
+    relative_speed: Measured = None
+    low: Measured = None
+    high: Measured = None
+    ips: Measured = None
+
+
+class Upload(BaseModel):
+    """One file's content."""
+
+    source: Literal["result", "comment", "tipc"]
+    identity: str  # the same text for the same run, however its file was saved
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool = False
+    date: datetime | None = None
+    started: datetime | None = None
+    environment: dict[str, str] = Field(default_factory=dict)
+    points: list[tuple[Series, Point]]
+
+
+def describe(series: Series, point: Point) -> str:
+    """A measurement as text, whichever machine it is said to be from."""
+    return series.model_copy(update={"machine": None}).key() + point.model_dump_json(exclude_none=True)
+
+
+def fingerprint(content: str) -> str:
+    return hashlib.sha256(content.encode()).hexdigest()[:16]

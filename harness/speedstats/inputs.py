@@ -1,0 +1,43 @@
+"""Reads the files that commands are given, and turns what is wrong with one into an error that names it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from speedstats.errors import ConfigError
+from speedstats_reports.result import RESULT_FILE, Result
+from speedstats_reports.text import one_line
+
+
+def read_results(paths: Sequence[Path]) -> list[Result]:
+    """A result that is given twice counts once. Shards come in their own order."""
+    results: list[Result] = []
+    for path in paths:
+        with reading(result_file(path)) as content:
+            if (result := Result.model_validate_json(content)) not in results:
+                results.append(result)
+    return sorted(results, key=lambda result: result.shard.index if result.shard else 0)
+
+
+def result_file(path: Path) -> Path:
+    """A run's folder stands for its result."""
+    return path / RESULT_FILE if path.is_dir() else path
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[str]:
+    """Yields the file's text. A ValueError in the block is a fault of the file."""
+    try:
+        yield file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file}: not UTF-8 text") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "not a result.json"
+        raise ConfigError(one_line(f"{file}: {place}: {first['msg']}")) from None
+    except ValueError as error:
+        raise ConfigError(one_line(f"{file}: {error}")) from None

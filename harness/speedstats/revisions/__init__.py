@@ -1,0 +1,1 @@
+"""Git revisions of the current repository."""

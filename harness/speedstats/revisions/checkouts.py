@@ -1,0 +1,89 @@
+"""The revisions of one run: each is laid out and built once, and a contender is pinned to it."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from speedstats.errors import RunError
+from speedstats.measure.bench import Bench
+from speedstats.measure.case import measure_case
+from speedstats.measure.process import run_to_end
+from speedstats.revisions.repository import REDIRECTING_VARIABLES, GitError, Repository
+from speedstats.revisions.worktrees import lay_out_commit, lay_out_working_tree
+from speedstats.suite.schema import UNNAMED, Contender
+from speedstats_models.contract.checkout import Checkout
+from speedstats_reports.result import Case, Comparison
+from speedstats_reports.text import short_commit
+
+
+class Checkouts:
+    """A revision is a commit's hash, or None for the working tree. One that cannot be had raises RunError."""
+
+    def __init__(self, repository: Repository, bench: Bench) -> None:
+        self._repository, self._bench = repository, bench
+        self._folder = bench.scratch.resolve() / "revisions"
+        self._made: dict[str | None, Checkout] = {}
+        self._count = 0
+        files = {Path(file) for each in bench.suite.contenders if (file := each.factory_file)}
+        self._files = {file for file in files if file.is_relative_to(repository.root)}
+
+    def get(self, revision: str | None) -> Checkout:
+        if revision not in self._made:
+            name = short_commit(revision) if revision else "the working tree"
+            try:
+                self._made[revision] = self._make(revision, name)
+            except (OSError, GitError) as error:
+                raise RunError(f"cannot lay out {name}: {error}") from None
+        return self._made[revision]
+
+    def measure(
+        self, bench: Bench, case: Case, contender: Contender, base: str, head: str | None
+    ) -> Iterator[Comparison]:
+        """The contender at `head` against itself at `base`."""
+        name = "base" if contender.name == UNNAMED else f"{contender.name} (base)"
+        baseline = self._pinned(contender, self.get(base), name)
+        candidate = self._pinned(contender, self.get(head), contender.name)
+        suite = bench.suite.model_copy(update={"baseline": baseline, "candidates": [candidate]})
+        return measure_case(replace(bench, suite=suite), case, [candidate])
+
+    def _make(self, revision: str | None, name: str) -> Checkout:
+        root, suite = self._repository.root, self._bench.suite
+        self._count += 1
+        folder = self._folder / f"{self._count:03}"
+        tree, records = folder / (root.name or "root"), self._folder.with_name("git")
+        self._bench.progress.say(f"laying out {name}")
+        if revision:
+            lay_out_commit(root, revision, tree, records)
+        else:
+            lay_out_working_tree(root, tree, records)
+        if suite.setup:
+            self._bench.progress.say(f"setting up {name}: {subprocess.list2cmdline(suite.setup)}")
+            # `python` is the one that runs us, whether or not its environment is activated.
+            variables = {key: value for key, value in os.environ.items() if key not in REDIRECTING_VARIABLES}
+            variables |= {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}
+            if problem := run_to_end(suite.setup, tree, variables | {"PWD": str(tree)}, suite.start_timeout):
+                raise RunError(f"the `setup` of {name} {problem}")
+        lent = sorted(str(file) for file in self._files if not (tree / file.relative_to(root)).is_file())
+        for file in map(Path, lent):
+            if self._repository.tracks(file):
+                raise RunError(f"{name} has no {file.relative_to(root)}, which the suite names")
+        return Checkout(name, str(root), str(tree), f"{folder}-cache", tuple(lent))
+
+    def _pinned(self, contender: Contender, checkout: Checkout, name: str) -> Contender:
+        def moved(text: str) -> str:
+            if not Path(text).is_relative_to(self._repository.root):
+                return text
+            return str(Path(checkout.tree) / Path(text).relative_to(self._repository.root))
+
+        own: dict[str, Any] = {"name": name}
+        if (file := contender.factory_file) and file not in checkout.lent:
+            key = "model" if contender.model else "step"
+            own[key] = moved(file) + getattr(contender, key).removeprefix(file)
+        if contender.python and Path(moved(contender.python)).exists():  # an ignored environment serves all revisions
+            own["python"] = moved(contender.python)
+        own["env"] = {key: os.pathsep.join(map(moved, value.split(os.pathsep))) for key, value in contender.env.items()}
+        return contender.at(checkout, **own)

@@ -1,0 +1,64 @@
+"""Times each of a suite's contenders at one revision against itself at another."""
+
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+
+from speedstats.errors import ConfigError
+from speedstats.measure.bench import Bench
+from speedstats.measure.record import Record, new_folder
+from speedstats.measure.run import fill_record, open_bench
+from speedstats.revisions.checkouts import Checkouts
+from speedstats.revisions.git import describe_revision
+from speedstats.revisions.repository import Repository, git
+from speedstats.suite.plan import plan_cases
+from speedstats.suite.schema import Contender, Suite
+from speedstats.suite.shards import plan_work
+from speedstats_models.contract.cache import cache_dir
+from speedstats_reports.result import Case, Comparison, Result, Revision
+
+
+def compare_revisions(
+    repository: Repository,
+    suite: Suite,
+    base: str,
+    head: str | None,
+    out: Path | None,
+    *,
+    accept_numerics: bool = False,
+    explain: Explain = "failures",
+    part: tuple[int, int] | None = None,
+) -> Result:
+    """`base` and `head` are hashes; no `head` means the working tree."""
+    work, shard = plan_work(suite, plan_cases(suite), part)
+    with open_bench(suite, work) as (bench, environment):
+        record = Record(suite, work, shard, environment, out or results_folder(), resume=False)
+        result = record.result
+        result.base, result.revision = repository.revision(base), _describe(repository, head)
+        result.sources, result.numerics_accepted = {}, accept_numerics
+        checkouts = Checkouts(repository, bench)
+
+        def measure(bench: Bench, case: Case, contenders: list[Contender]) -> Iterator[Comparison]:
+            checkouts.get(head)  # first, while the working tree is as it was described
+            for contender in contenders:
+                yield from checkouts.measure(bench, case, contender, base, head)
+
+        fill_record(record, replace(bench, explain=explain), work, measure)
+    return result
+
+
+def results_folder() -> Path:
+    """Outside the checkout, which stays as it is."""
+    try:
+        return new_folder(datetime.now(timezone.utc), cache_dir() / "results")
+    except OSError as error:
+        raise ConfigError(f"cannot make {error.filename}: {error.strerror}; name a folder with --out") from None
+
+
+def _describe(repository: Repository, head: str | None) -> Revision:
+    here = describe_revision()
+    if not here or head not in (None, here.commit):
+        return repository.revision(head or repository.commit("HEAD"))
+    # Untracked files are part of the working tree that is timed.
+    here.dirty = not head and bool(git(repository.root, "status", "--porcelain", "--untracked-files=normal"))
+    return here

@@ -1,0 +1,122 @@
+"""`comment.md`: the verdict, the table with failures first, and the classic block.
+
+Users' text appears only inside code, where GitHub makes no mention, link or markup of it.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate
+
+import pandas as pd
+
+from speedstats_reports import text
+from speedstats_reports.result import Result
+from speedstats_reports.speed_stats import render_speed_stats
+from speedstats_reports.summary import WORDS, Entry, Summary
+
+COMMENT_LIMIT = 65_536
+_NAME_LIMIT = 200
+_REMARK_LIMIT = 600
+_RESERVE = 300  # for the lines that say what was left out
+_ALIGNMENT = {"verdict": ":--", "case": ":--", "candidate": ":--"}
+
+
+def render_markdown(results: Sequence[Result], limit: int = COMMENT_LIMIT) -> str:
+    """At most `limit` bytes of UTF-8, which is within that limit however characters are counted.
+
+    The classic block gives way first, then remarks and the last rows of the table.
+    """
+    summary = Summary(results)
+    head, rows, remarks = _head(summary), _table(summary.entries), _remarks(summary.entries)
+    whole = _join(head, rows, remarks, [_classic(results)])
+    if _size(whole) <= limit:
+        return whole
+
+    room = limit - _size(_join(head)) - _RESERVE
+    kept_rows = _fitting(rows, room - min(_size(_join(remarks)), room // 3))
+    kept_remarks = _fitting(remarks, room - _size(_join(kept_rows)))
+    dropped = {"row": len(rows) - len(kept_rows), "remark": len(remarks) - len(kept_remarks)}
+    left_out = [*(text.counted(count, noun) for noun, count in dropped.items() if count), "the classic block"]
+    notice = f"Shortened to fit. Left out: {', '.join(left_out)}. The HTML report has every comparison."
+    return _join(head, kept_rows, kept_remarks, [notice])
+
+
+def _code(name: str, limit: int = _NAME_LIMIT) -> str:
+    name = text.shortened(text.one_line(name), limit)
+    ticks = _ticks(name, 1)
+    return f"{ticks} {name} {ticks}" if "`" in name or not name.strip() else f"{ticks}{name}{ticks}"
+
+
+def _head(summary: Summary) -> list[str]:
+    title, facts = f"## {summary.mark} Speed stats: {summary.verdict}", f"{summary.tally}."
+    if speed := summary.overall_speed:
+        against = _code(summary.baselines[0]) if len(summary.baselines) == 1 else "the baselines"
+        mean = f" (geometric mean of {len(summary.timed)})" if len(summary.timed) > 1 else ""
+        facts = f"**{speed:.2f}x** the speed of {against} overall{mean}. {facts}"
+    named = {"Workload": summary.workloads, "Machine": summary.machines, "Commit": summary.commits}
+    setting = [f"{label}: {_code('; '.join(names))}." for label, names in named.items() if names]
+    return [title, "", facts, "", " ".join(setting)]
+
+
+def _table(entries: list[Entry]) -> list[str]:
+    if not entries:
+        return []
+    table = pd.DataFrame([_row(entry) for entry in entries], dtype=object)
+    order = ["verdict", "case", "candidate", "speed", "interval", "threshold", "ms", "baseline ms"]
+    table = table.reindex(columns=[*order, *table.columns.difference(order)]).fillna("-")
+    rule = [_ALIGNMENT.get(column, "--:") for column in table.columns]
+    return [f"| {' | '.join(cells)} |" for cells in (list(table.columns), rule, *table.to_numpy().tolist())]
+
+
+def _row(entry: Entry) -> dict[str, str]:
+    each = entry.comparison
+    row = {
+        "verdict": f"{text.MARKS[each.verdict]} {WORDS[each.verdict]}",
+        "case": _cell(entry.case),
+        "candidate": _cell(each.candidate),
+        "threshold": f"{each.gate.min_relative_speed:g}",
+    }
+    if entry.speed:
+        row |= {"speed": f"**{text.speed(each)}**", "interval": text.interval(each)}
+    if entry.scaling:
+        row["scaling"] = entry.scaling
+    times = {"ms": each.candidate_ms, "baseline ms": each.baseline_ms}
+    return row | {column: text.milliseconds(ms) for column, ms in times.items() if ms}
+
+
+def _cell(name: str) -> str:
+    # A zero-width space keeps the name's own backslash from undoing the escape.
+    return _code(name).replace("\\|", "\\\u200b|").replace("|", "\\|")
+
+
+def _remarks(entries: list[Entry]) -> list[str]:
+    lines = []
+    for entry in entries:
+        each = entry.comparison
+        if said := [_code(remark, _REMARK_LIMIT) for remark in text.remarks(each)]:
+            lines.append(
+                f"- {text.MARKS[each.verdict]} {_code(each.candidate)}, {_code(entry.case)}: {'; '.join(said)}"
+            )
+    return lines
+
+
+def _classic(results: Sequence[Result]) -> str:
+    block = "\n".join(render_speed_stats(result) for result in results).rstrip("\n")
+    fence = _ticks(block, 3)
+    return f"<details>\n<summary>Speed stats</summary>\n\n{fence}text\n{block}\n{fence}\n\n</details>"
+
+
+def _ticks(content: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", content))])
+
+
+def _fitting(lines: list[str], room: int) -> list[str]:
+    return lines[: sum(total <= room for total in accumulate(_size(line) + 1 for line in lines))]
+
+
+def _join(*blocks: list[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
+
+
+def _size(content: str) -> int:
+    return len(content.encode())

@@ -1,0 +1,158 @@
+"""What one result, or several shards together, come to. Every format takes its verdict from here."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf
+from statistics import geometric_mean
+from typing import Literal
+
+from speedstats_reports import text
+from speedstats_reports.result import Comparison, Environment, Result, Verdict
+from speedstats_reports.scaling import Scaling
+
+State = Literal["failed", "broken", "undecided", "passed"]
+
+# From the most to the least urgent.
+WORDS: dict[Verdict, str] = {
+    "mismatch": "mismatch",
+    "fail": "fail",
+    "error": "error",
+    "inconclusive": "undecided",
+    "unsupported": "unsupported",
+    "pass": "pass",
+}
+_COUNTED: dict[Verdict, str] = {**WORDS, "mismatch": "mismatched", "fail": "failed", "error": "broke", "pass": "passed"}
+_MARKS: dict[State, Verdict] = {"failed": "fail", "broken": "error", "undecided": "inconclusive", "passed": "pass"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A comparison, with the result that it came from."""
+
+    comparison: Comparison
+    result: Result
+    case: str  # with the workload, the baseline and the machine where those differ between entries
+    scaling: str | None  # the candidate's efficiency on several ranks
+
+    @property
+    def speed(self) -> float | None:
+        speed = self.comparison.relative_speed
+        return speed if speed is not None and 0 < speed < inf else None
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.comparison.verdict in ("fail", "mismatch", "error") or self.comparison.numerics == "differ"
+
+    @property
+    def is_slower(self) -> bool:
+        """It failed, and is slower than both its baseline and its threshold."""
+        limit = min(1, self.comparison.gate.min_relative_speed)
+        return self.comparison.verdict == "fail" and (self.speed or limit) < limit
+
+    @property
+    def urgency(self) -> tuple[bool, int, float]:
+        verdict = self.comparison.verdict
+        slowest_first = (self.speed or 0) if verdict == "fail" else 0
+        return self.comparison.numerics != "differ", list(WORDS).index(verdict), slowest_first
+
+
+@dataclass(frozen=True)
+class Summary:
+    results: Sequence[Result]
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """Failures first, and otherwise in the suite's order."""
+        pairs = [(each, result) for result in self.results for each in result.comparisons]
+        facets = [
+            (each.workload, f"against {each.baseline}", f"on {machine_name(result.environment)}")
+            for each, result in pairs
+        ]
+        varies = [len(set(column)) > 1 for column in zip(*facets, strict=True)]
+        entries, scaling = [], Scaling(each for each, _ in pairs)
+        for (each, result), facet in zip(pairs, facets, strict=True):
+            workload, *rest = (part if shown else "" for part, shown in zip(facet, varies, strict=True))
+            case = ", ".join(filter(None, [workload, text.case_label(each.case), *rest]))
+            efficiency = None if varies[-1] else scaling.efficiency(each.case, each.candidate, each.candidate_side)
+            entries.append(Entry(each, result, text.one_line(case), efficiency))
+        return sorted(entries, key=lambda entry: entry.urgency)
+
+    @cached_property
+    def timed(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.speed]
+
+    @cached_property
+    def counts(self) -> Counter[Verdict]:
+        return Counter(entry.comparison.verdict for entry in self.entries)
+
+    @property
+    def not_run(self) -> int:
+        """Comparisons that an interrupted run did not reach."""
+        return sum(max(0, result.planned - len(result.comparisons)) for result in self.results)
+
+    @property
+    def in_missing_shards(self) -> int:
+        suites: dict[tuple[int, int], dict[int, int]] = {}
+        for result in self.results:
+            if shard := result.shard:
+                suites.setdefault((shard.count, shard.planned_in_all), {})[shard.index] = result.planned
+        return sum(max(0, in_all - sum(given.values())) for (_, in_all), given in suites.items())
+
+    @property
+    def nothing_timed(self) -> bool:
+        return set(self.counts) <= {"unsupported"}
+
+    @property
+    def state(self) -> State:
+        if self.counts["fail"] or self.counts["mismatch"]:
+            return "failed"
+        if self.counts["error"] or self.not_run or self.in_missing_shards or self.nothing_timed:
+            return "broken"
+        return "undecided" if self.counts["inconclusive"] else "passed"
+
+    @property
+    def mark(self) -> str:
+        return text.MARKS[_MARKS[self.state]]
+
+    @property
+    def verdict(self) -> str:
+        word = "Incomplete" if self.state == "broken" else self.state.capitalize()
+        differ = any(entry.comparison.numerics == "differ" for entry in self.entries)
+        return f"{word}, numerics differ" if differ else word
+
+    @property
+    def tally(self) -> str:
+        """`1 failed, 2 undecided, 4 passed`"""
+        parts = [(self.counts[verdict], word) for verdict, word in _COUNTED.items()]
+        parts += [(self.not_run, "not run"), (self.in_missing_shards, "in other shards")]
+        tally = [f"{count} {word}" for count, word in parts if count]
+        return ", ".join(tally + ["nothing was timed"] * self.nothing_timed)
+
+    @property
+    def overall_speed(self) -> float | None:
+        """The geometric mean of the relative speeds."""
+        return geometric_mean(entry.speed for entry in self.entries if entry.speed) if self.timed else None
+
+    @property
+    def baselines(self) -> list[str]:
+        return list(dict.fromkeys(entry.comparison.baseline for entry in self.entries))
+
+    @property
+    def workloads(self) -> list[str]:
+        return list(dict.fromkeys(entry.comparison.workload for entry in self.entries))
+
+    @property
+    def machines(self) -> list[str]:
+        return list(dict.fromkeys(machine_name(result.environment) for result in self.results))
+
+    @property
+    def commits(self) -> list[str]:
+        revisions = (result.revision for result in self.results if result.revision)
+        return list(dict.fromkeys(text.short_commit(each.commit, each.dirty) for each in revisions))
+
+
+def machine_name(environment: Environment) -> str:
+    host = f"{environment.cpu_name}, {text.counted(environment.cores, 'core')}"
+    return f"{environment.gpu_name or 'unknown GPU'} ({host})" if environment.device == "cuda" else host
