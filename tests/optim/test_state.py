@@ -66,8 +66,9 @@ def test_recorded_step_reads_the_current_rate(device, monkeypatch, rule, how):
         replay = make_fx(lambda: twins.fused.step(), tracing_mode="fake", _allow_non_fake_inputs=True)()
     else:
         recorded = []
-        monkeypatch.setattr(optimizer_launch, "step", lambda *args: recorded.extend(args))
-        twins.fused.step()
+        with monkeypatch.context() as patch:
+            patch.setattr(optimizer_launch, "bind_step", lambda *args: lambda: recorded.extend(args))
+            twins.fused.step()
         replay = optimizer_launch.bind_step(*recorded)
     twins.assert_same()
     for rate in (0.5, 0.125, 0.25):

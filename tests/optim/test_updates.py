@@ -129,6 +129,15 @@ def test_any_layout(device, rule):
     assert not around[:, 1::2].any()
 
 
+def test_gradient_that_is_transposed_only_now_and_then(device):
+    twins = Twins(device, "sgd", [(6, 6)], momentum=0.9)
+    for transposed in (False, False, True, True, False):
+        twins.new_gradients()
+        if transposed:
+            twins.ours[0].grad = twins.ours[0].grad.T.contiguous().T
+        twins.step()
+
+
 @each_rule
 def test_neighbours_in_a_flat_buffer_are_left_alone(device, rule):
     flat = torch.ones(20000, device=device)
@@ -201,6 +210,7 @@ def test_tensors_that_the_kernels_cannot_take():
     with pytest.raises(TypeError, match="sparse"):
         optimizer.step()
     layer.weight.grad = torch.ones(4, 2)
+    optimizer.step()
     layer.half()
     with pytest.raises(ValueError, match=r"momentum_buffer is torch\.float32"):
         optimizer.step()

@@ -1,7 +1,7 @@
 """One optimizer update of many tensors, also as the op `speedstats::optimizer_step` for tracing.
 
 The tensors of a call share a device and a dtype. A list of state that the rule does not use is empty. `values` and
-`live` follow `HYPERPARAMETERS`; a tensor in `live` replaces the value, and is read when the kernel runs.
+`live` are lr, weight_decay, beta1, beta2 and eps; a tensor in `live` replaces the value, and is read at each launch.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from speedstats_models.ops import backends
-from speedstats_models.ops.blocks import Launch, address, like
-from speedstats_models.ops.optimizer_spec import Entry, Settings
+from speedstats_models.ops.blocks import Launch, address, like, same_layout
+from speedstats_models.ops.optimizer_spec import Settings
 
 _library = torch.library.Library("speedstats", "FRAGMENT")
 _library.define(
@@ -44,7 +44,7 @@ def bind_step(
     columns = (
         map(Tensor.data_ptr, column) if column else repeat(0) for column in (params, grads, first, second, third, steps)
     )
-    entries = list(map(Entry._make, zip(*columns, map(Tensor.numel, params), strict=False)))
+    entries = list(zip(*columns, map(Tensor.numel, params), strict=False))
     pointers = map(address, (*live, grad_scale, found_inf))
     settings = Settings._make((*values, *pointers, nesterov, maximize, decoupled))
     launch: Launch = backends.kernels("optimizers", params[0]).bind(rule, settings, entries, params[0])
@@ -62,6 +62,12 @@ def _without_gaps(tensor: Tensor) -> Tensor:
         return tensor
     order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
     return tensor if tensor.permute(order).is_contiguous() else tensor.contiguous()
+
+
+def fits(params: Sequence[Tensor], *others: Sequence[Tensor]) -> bool:
+    """Whether `bind_step` can take these parameters, and these lists of gradients and state, as they are."""
+    dense = all(_without_gaps(param) is param for param in params)
+    return dense and all(all(map(same_layout, column, params)) for column in others)
 
 
 def _step(rule: str, *args: Any) -> None:

@@ -13,11 +13,10 @@ layout, so the kernels see flat arrays. With t the tensor's step count, this ste
 Nothing at all is written when `found_inf` is not zero.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from speedstats_models.ops.blocks import Data, Floats
-
-HYPERPARAMETERS = ("lr", "weight_decay", "beta1", "beta2", "eps")
 
 
 class Entry(NamedTuple):
@@ -28,6 +27,11 @@ class Entry(NamedTuple):
     third: Data
     step: Floats
     size: int
+
+
+# On the host, entries are plain tuples in that order, which are quicker to make.
+Entries: TypeAlias = Sequence[tuple[int, ...]]
+STEP, SIZE = map(Entry._fields.index, ("step", "size"))
 
 
 class Settings(NamedTuple):

@@ -2,7 +2,8 @@
 
 from torch.optim.optimizer import ParamsT
 
-from speedstats_models.optim.base import FusedOptimizer, Group, Hyperparameter, check_range
+from speedstats_models.optim.base import FusedOptimizer, Group, check_range
+from speedstats_models.optim.update import Hyperparameter
 
 
 class FusedAdam(FusedOptimizer):

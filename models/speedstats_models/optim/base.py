@@ -1,7 +1,6 @@
-"""What the fused optimizers share: state on the device, loss scaling, and handing tensors to the kernel."""
+"""What the fused optimizers share: their state, and gathering each group's tensors."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, TypeAlias
 
@@ -10,11 +9,9 @@ from torch import Tensor
 
 from speedstats_models.ops import backends, optimizer_launch
 from speedstats_models.ops.blocks import like
+from speedstats_models.optim.update import Hyperparameter, Update, update
 
 Group: TypeAlias = dict[str, Any]
-Hyperparameter: TypeAlias = float | Tensor
-
-_STATE_COLUMNS = 3
 
 
 def check_range(name: str, value: Hyperparameter, below: float = float("inf")) -> None:
@@ -22,12 +19,6 @@ def check_range(name: str, value: Hyperparameter, below: float = float("inf")) -
         raise ValueError(f"{name} must be a number or a tensor of one element, not of shape {tuple(value.shape)}")
     if not 0 <= value < below:
         raise ValueError(f"{name} must be at least 0 and below {below}, not {value}")
-
-
-def _on_device(value: Tensor | None, device: torch.device) -> Tensor | None:
-    if value is None or (value.device == device and value.dtype == torch.float32):
-        return value
-    return value.to(device, torch.float32, non_blocking=device.type == "cuda")
 
 
 class FusedOptimizer(torch.optim.Optimizer, ABC):
@@ -43,7 +34,7 @@ class FusedOptimizer(torch.optim.Optimizer, ABC):
 
     @abstractmethod
     def _hyperparameters(self, group: Group) -> tuple[Hyperparameter, ...]:
-        """In the order of `optimizer_spec.HYPERPARAMETERS`."""
+        """In the order of `optimizer_spec.Settings`."""
 
     def add_param_group(self, param_group: Group) -> None:
         if param_group.get("differentiable", self.defaults["differentiable"]):
@@ -95,45 +86,15 @@ class FusedOptimizer(torch.optim.Optimizer, ABC):
                 loss = closure()
         with torch.no_grad():
             for group in self.param_groups:
-                alike = defaultdict(list)
-                for param in group["params"]:
-                    if param.grad is not None:
-                        alike[param.device, param.dtype].append(param)
-                for params in alike.values():
+                if params := [param for param in group["params"] if param.grad is not None]:
                     self._update(group, params)
         return loss
 
     def _update(self, group: Group, params: list[Tensor]) -> None:
-        backends.check_dtype("a parameter", params[0])
-        device, names = params[0].device, self._state_names(group)
+        names = self._state_names(group)
         states = self._states(params, names)
-        columns: list[list[Any]] = [[param.grad for param in params]]
-        columns += [[state[name] for state in states] for name in names]
-        for name, column in zip(("gradient", *names), columns, strict=True):
-            _check_column(name, column, params)
-        columns += [[] for _ in range(_STATE_COLUMNS - len(names))]
-        hyperparameters = self._hyperparameters(group)
-        optimizer_launch.step(
-            self._rule,
-            params,
-            *columns,
-            [state["step"] for state in states],
-            [0.0 if isinstance(value, Tensor) else float(value) for value in hyperparameters],
-            [_on_device(value, device) if isinstance(value, Tensor) else None for value in hyperparameters],
-            _on_device(getattr(self, "grad_scale", None), device),
-            _on_device(getattr(self, "found_inf", None), device),
-            group.get("nesterov", False),
-            group["maximize"],
-            group["decoupled_weight_decay"],
-        )
-
-
-def _check_column(name: str, tensors: list[Tensor], params: list[Tensor]) -> None:
-    """The kernels take addresses on trust, and state goes stale when a model is moved or cast after a step."""
-    device, dtype = params[0].device, params[0].dtype
-    for tensor, param in zip(tensors, params, strict=True):
-        if tensor.layout != torch.strided:
-            raise TypeError(f"a {name} is sparse; the fused optimizers take dense tensors only")
-        if tensor.dtype != dtype or tensor.device != device or tensor.shape != param.shape:
-            found, wanted = (f"{t.dtype} {tuple(t.shape)} on {t.device}" for t in (tensor, param))
-            raise ValueError(f"a {name} is {found}, but its parameter is {wanted}")
+        columns: dict[str, list[Any]] = {"parameter": params, "gradient": [param.grad for param in params]}
+        columns |= {name: [state[name] for state in states] for name in (*names, "step")}
+        scaling = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        switches = group.get("nesterov", False), group["maximize"], group["decoupled_weight_decay"]
+        update(Update(self._rule, self._hyperparameters(group), *scaling, switches), columns)

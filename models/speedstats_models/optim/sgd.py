@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from speedstats_models.optim.base import FusedOptimizer, Group, Hyperparameter, check_range
+from speedstats_models.optim.base import FusedOptimizer, Group, check_range
+from speedstats_models.optim.update import Hyperparameter
 
 
 class FusedSGD(FusedOptimizer):

@@ -1,7 +1,6 @@
 """SGD and Adam on CPU, over all tensors in one parallel region. The formulas are in `optimizer_spec`."""
 
 import ctypes
-from collections.abc import Sequence
 from itertools import starmap
 from typing import Annotated, Any, NamedTuple
 
@@ -11,7 +10,7 @@ import torch
 from speedstats_models.ops.blocks import Launch, packer
 from speedstats_models.ops.cpu.runtime import Kernel, barrier, inlined, share, thread_index, threads_for
 from speedstats_models.ops.cpu.simd import LANES, fma, load, present, sqrt, store, where
-from speedstats_models.ops.optimizer_spec import Entry, Settings
+from speedstats_models.ops.optimizer_spec import SIZE, Entries, Entry, Settings
 
 
 class Args(NamedTuple):
@@ -122,9 +121,9 @@ def _adam(block: Any) -> None:
 _KERNELS = {"sgd": Kernel("sgd", _sgd, Args), "adam": Kernel("adam", _adam, Args)}
 
 
-def bind(rule: str, settings: Settings, entries: Sequence[Entry], example: torch.Tensor) -> Launch:
+def bind(rule: str, settings: Settings, entries: Entries, example: torch.Tensor) -> Launch:
     head = packer(Settings).pack(*settings)
     table = ctypes.create_string_buffer(head + b"".join(starmap(packer(Entry).pack, entries)))
-    start, elements = ctypes.addressof(table), sum(entry.size for entry in entries)
+    start, elements = ctypes.addressof(table), sum(entry[SIZE] for entry in entries)
     args = Args(start, start + len(head), len(entries), elements)
     return _KERNELS[rule].bind(args, threads_for(elements), example.dtype, keep=table)

@@ -11,7 +11,7 @@ import torch
 from speedstats_models.ops.blocks import Launch, packer
 from speedstats_models.ops.cuda import driver, runtime, self_check
 from speedstats_models.ops.cuda.compiler import Program
-from speedstats_models.ops.optimizer_spec import Entry, Settings
+from speedstats_models.ops.optimizer_spec import SIZE, STEP, Entries, Entry, Settings
 
 KERNELS = ("sgd", "sgd_count", "adam", "adam_count")
 THREADS = 256
@@ -37,20 +37,20 @@ def _table(values: Sequence[int], length: int, filler: int) -> bytes:
     return struct.pack(f"={length}q", *values, *[filler] * (length - len(values)))
 
 
-def calls(rule: str, settings: Settings, entries: Sequence[Entry]) -> Iterator[driver.Call]:
+def calls(rule: str, settings: Settings, entries: Entries) -> Iterator[driver.Call]:
     head, entry = packer(Settings).pack(*settings), packer(Entry)
     for start in range(0, len(entries), MAX_TENSORS):
         batch = entries[start : start + MAX_TENSORS]
-        *first_blocks, blocks = accumulate((math.ceil(each.size / CHUNK) for each in batch), initial=0)
+        *first_blocks, blocks = accumulate((math.ceil(each[SIZE] / CHUNK) for each in batch), initial=0)
         if blocks:
             table = b"".join(starmap(entry.pack, batch)).ljust(MAX_TENSORS * entry.size, b"\0")
             yield driver.Call(rule, (blocks, 1), (THREADS, 1), head + _table(first_blocks, MAX_TENSORS, blocks) + table)
-    steps = [each.step for each in entries if each.step]
+    steps = [each[STEP] for each in entries if each[STEP]]
     for start in range(0, len(steps), MAX_COUNTS):
         counts = steps[start : start + MAX_COUNTS]
         grid = math.ceil(len(counts) / THREADS), 1
         yield driver.Call(f"{rule}_count", grid, (THREADS, 1), head + _table(counts, MAX_COUNTS, 0))
 
 
-def bind(rule: str, settings: Settings, entries: Sequence[Entry], example: torch.Tensor) -> Launch:
+def bind(rule: str, settings: Settings, entries: Entries, example: torch.Tensor) -> Launch:
     return prepare(example).bind(rule, list(calls(rule, settings, entries)))

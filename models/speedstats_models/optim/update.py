@@ -1,0 +1,84 @@
+"""Checks a parameter group's tensors and hands them to the kernels, which take addresses on trust."""
+
+from collections import defaultdict
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
+
+from speedstats_models.ops import backends, optimizer_launch
+
+Hyperparameter: TypeAlias = float | Tensor
+# Parallel lists: the parameters, their gradients, up to three of state, and last the step counts.
+Columns: TypeAlias = dict[str, list[Tensor]]
+
+_TENSOR_COLUMNS = 5
+# Checking every tensor in Python takes a tenth of a step's time. A guard, the one that torch.compile uses, tells in C++
+# whether tensors have the dtypes, devices, shapes and strides of others that needed no splitting or copying.
+_guards: dict[tuple[Any, ...], TensorGuards] = {}
+
+
+def _on_device(value: Tensor | None, device: torch.device) -> Tensor | None:
+    if value is None or (value.device == device and value.dtype == torch.float32):
+        return value
+    return value.to(device, torch.float32, non_blocking=device.type == "cuda")
+
+
+class Update(NamedTuple):
+    rule: str
+    hyperparameters: tuple[Hyperparameter, ...]
+    grad_scale: Tensor | None
+    found_inf: Tensor | None
+    switches: tuple[bool, bool, bool]
+
+    def arguments(self, columns: Columns) -> tuple[Any, ...]:
+        """For `optimizer_launch`, from columns on one device."""
+        *tensors, steps = columns.values()
+        tensors += [[] for _ in range(_TENSOR_COLUMNS - len(tensors))]
+        device = tensors[0][0].device
+        values = [0.0 if isinstance(value, Tensor) else float(value) for value in self.hyperparameters]
+        live = [_on_device(value, device) if isinstance(value, Tensor) else None for value in self.hyperparameters]
+        scaling = _on_device(self.grad_scale, device), _on_device(self.found_inf, device)
+        return self.rule, *tensors, steps, values, live, *scaling, *self.switches
+
+
+def _check(columns: Columns) -> None:
+    """State goes stale when a model is moved or cast after a step."""
+    params = columns["parameter"]
+    backends.check_dtype("a parameter", params[0])
+    for name, column in columns.items():
+        for tensor, param in zip(column, params, strict=False):
+            if tensor.layout != torch.strided:
+                raise TypeError(f"a {name} is sparse; the fused optimizers take dense tensors only")
+            dtype, shape = (torch.float32, ()) if name == "step" else (param.dtype, tuple(param.shape))
+            if (tensor.dtype, tensor.shape, tensor.device) != (dtype, shape, param.device):
+                found = f"{tensor.dtype} {tuple(tensor.shape)} on {tensor.device}"
+                raise ValueError(f"a {name} is {found}, but its parameter needs {dtype} {shape} on {param.device}")
+
+
+def _by_device_and_dtype(columns: Columns) -> list[Columns]:
+    places = defaultdict(list)
+    for index, param in enumerate(columns["parameter"]):
+        places[param.device, param.dtype].append(index)
+    return [
+        {name: [column[index] for index in indices] if column else [] for name, column in columns.items()}
+        for indices in places.values()
+    ]
+
+
+def update(how: Update, columns: Columns) -> None:
+    params, tensors = columns["parameter"], list(chain.from_iterable(columns.values()))
+    key = None if backends.is_traced(params[0]) else (len(params), len(tensors), params[0].shape, *columns)
+    if key is not None and key in _guards and _guards[key].check(*tensors):
+        optimizer_launch.bind_step(*how.arguments(columns))()
+        torch.autograd.graph.increment_version(params)
+        return
+    parts = _by_device_and_dtype(columns)
+    for part in parts:
+        _check(part)
+    for part in parts:
+        optimizer_launch.step(*how.arguments(part))
+    if key is not None and len(parts) == 1 and optimizer_launch.fits(*list(columns.values())[:-1]):
+        _guards[key] = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
