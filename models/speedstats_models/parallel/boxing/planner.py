@@ -1,0 +1,98 @@
+"""The cheapest sequence of 1-d boxings between two layouts: Dijkstra's search, with layouts as nodes.
+
+Cheapest means the fewest bytes; among equals the fewest collectives, then the fewest steps, then the shortest lines.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from heapq import heappop, heappush
+from itertools import count
+from math import prod
+
+from speedstats_models.parallel.boxing.layout import B, BoxingError, Layout, LayoutLike, P, Tiling, Uneven
+from speedstats_models.parallel.boxing.steps import COLLECTIVES, Step, Tariff, steps_from
+
+# Beyond these the search would take minutes.
+MOST_LAYOUTS = 10_000
+MOST_RANKS = 2**16
+
+
+@dataclass(frozen=True)
+class Plan:
+    tiling: Tiling
+    source: Layout
+    target: Layout
+    steps: tuple[Step, ...]
+    sent: tuple[int, ...]  # for each step, the elements that all ranks together send
+
+    @property
+    def collectives(self) -> int:
+        return sum(step.kinds in COLLECTIVES for step in self.steps)
+
+    def bytes_moved(self, itemsize: int = 4) -> int:
+        return itemsize * sum(self.sent)
+
+
+def plan(
+    shape: Sequence[int], mesh: Sequence[int], source: LayoutLike, target: LayoutLike, *, uneven: Uneven = "chunk"
+) -> Plan:
+    """How to take a tensor of this whole `shape` from one layout to another. Every rank gets the same answer."""
+    tiling = Tiling(tuple(shape), tuple(mesh), uneven)
+    return cheapest(tiling, tiling.layout(source, "source"), tiling.layout(target, "target"))
+
+
+@lru_cache(maxsize=4096)
+def cheapest(tiling: Tiling, source: Layout, target: Layout) -> Plan:
+    # On a mesh dimension of one rank, S, B and P are the same thing.
+    start, goal = (
+        tuple(sbp if size > 1 else B for sbp, size in zip(layout, tiling.mesh, strict=True))
+        for layout in (source, target)
+    )
+    graph = _graph(tiling, P in start + goal)
+    order = count()
+    best = {start: (0, 0, 0, 0)}
+    queue: list[tuple[tuple[int, int, int, int], int, Layout, tuple[Step, ...]]] = [(best[start], 0, start, ())]
+    while True:  # every layout can be reached, by way of all-broadcast
+        cost, _, layout, steps = heappop(queue)
+        if layout == goal:
+            return Plan(tiling, source, target, steps, tuple(map(graph.tariff.elements, steps)))
+        if cost > best[layout]:
+            continue
+        # One all-to-all does what two in a row do, and sends no more.
+        shuffled = bool(steps) and steps[-1].kinds == "SS"
+        for step, sent, peers in graph.edges(layout, shuffled):
+            total = (cost[0] + sent, cost[1] + bool(peers), cost[2] + 1, cost[3] + peers)
+            if step.target not in best or total < best[step.target]:
+                best[step.target] = total
+                heappush(queue, (total, next(order), step.target, (*steps, step)))
+
+
+class _Graph:
+    """Without `sums` no step adds anything, so that every value arrives bit for bit."""
+
+    def __init__(self, tiling: Tiling, sums: bool) -> None:
+        self._tiling = tiling
+        self._dims = [dim for dim, size in enumerate(tiling.mesh) if size > 1]
+        if (layouts := (len(tiling.shape) + 2) ** len(self._dims)) > MOST_LAYOUTS:
+            raise BoxingError(
+                f"{len(tiling.shape)} axes on a {len(self._dims)}-d mesh have {layouts:,} layouts; the planner's limit "
+                f"is {MOST_LAYOUTS:,}. Flatten axes that are never split, or merge mesh dimensions"
+            )
+        if tiling.ranks > MOST_RANKS:
+            raise BoxingError(f"the mesh has {tiling.ranks:,} ranks; the planner's limit is {MOST_RANKS:,}")
+        self._changes = ["BS", "SB", *(["PS", "PB", "SP", "BP"] if sums else [])]
+        self.tariff = Tariff(tiling)
+        self.edges = lru_cache(maxsize=256)(self._edges)
+
+    def _edges(self, layout: Layout, shuffled: bool) -> list[tuple[Step, int, int]]:
+        """Each step with the elements that it sends, and the peers that a rank has in it."""
+        mesh = self._tiling.mesh
+        changes = self._changes if shuffled else [*self._changes, "SS"]
+        return [
+            (step, self.tariff.elements(step), (prod(mesh[dim] for dim in step.dims) - 1) * (step.kinds in COLLECTIVES))
+            for step in steps_from(layout, self._dims, range(len(self._tiling.shape)), changes)
+        ]
+
+
+_graph = lru_cache(maxsize=4)(_Graph)
