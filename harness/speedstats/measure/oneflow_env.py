@@ -44,14 +44,18 @@ def require_oneflow(variables: dict[str, str] | None = None) -> str:
 
 
 def with_interpreters(suite: Suite) -> Suite:
-    """The suite with a `python` for every OneFlow contender."""
+    """The suite with a `python` for every OneFlow contender, and without the `optional` ones that have none."""
 
     def complete(contender: Contender) -> Contender:
         if contender.framework != "oneflow" or contender.python:
             return contender
         return contender.model_copy(update={"python": require_oneflow(contender.env)})
 
-    baseline, *candidates = map(complete, suite.contenders)
+    def absent(contender: Contender) -> bool:
+        return contender.framework == "oneflow" and not (contender.python or find_oneflow(contender.env))
+
+    present = [each for each in suite.candidates if not (each.optional and absent(each))]
+    baseline, *candidates = map(complete, [suite.baseline, *(present or suite.candidates)])
     return suite.model_copy(update={"baseline": baseline, "candidates": candidates})
 
 

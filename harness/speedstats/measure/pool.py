@@ -1,16 +1,23 @@
 """Starts workers for contenders, from one parent wherever interpreter and environment allow."""
 
 from collections.abc import Iterable
+from typing import Any, Protocol
 
 from speedstats.measure.launcher import Launch
 from speedstats.measure.machine import divide_threads
-from speedstats.measure.process import Parent, Worker
-from speedstats.measure.ranks import Ranks
+from speedstats.measure.process import Parent
 from speedstats.suite.schema import Contender, Suite
 from speedstats_models.contract.job import NETS
 
-AnyWorker = Worker | Ranks
 Home = tuple[str, str | None, frozenset[tuple[str, str]]]
+
+
+class AnyWorker(Protocol):
+    """One process, or a group of ranks."""
+
+    def call(self, name: str, timeout: float, /, **arguments: Any) -> Any: ...
+
+    def close(self) -> object: ...
 
 
 class Pool:
@@ -27,9 +34,12 @@ class Pool:
             self._parents[key] = self._new_parent(contender, world_size)
         return self._parents[key].fork()
 
+    def new_case(self, world_size: int) -> None:
+        """Only a pool that keeps workers cares."""
+
     def new_replicate(self, contenders: Iterable[Contender]) -> None:
         """A parent's own speed cancels only between its own workers. Otherwise it must be drawn afresh."""
-        if len(set(map(_home, contenders))) > 1:
+        if not share_a_parent(contenders):
             self.close()
 
     def close(self) -> None:
@@ -40,8 +50,13 @@ class Pool:
         housemates = (each for each in self._suite.contenders if _home(each) == _home(contender))
         needs = (name for each in (contender, *housemates) for name in _imports(each))
         variables = divide_threads(self._variables, world_size) | contender.env
-        how = contender.python, variables, dict.fromkeys([*self._suite.preload, *needs]), self._suite.start_timeout
+        preload = self._suite.preload if contender.framework == "torch" else []
+        how = contender.python, variables, dict.fromkeys([*preload, *needs]), self._suite.start_timeout
         return Parent.start(*how) if world_size == 1 else Launch(contender.framework, world_size, *how)
+
+
+def share_a_parent(contenders: Iterable[Contender]) -> bool:
+    return len(set(map(_home, contenders))) == 1
 
 
 def _home(contender: Contender) -> Home:

@@ -49,6 +49,7 @@ class Contender(Workload):
     ops: Ops = "stock"
     env: Environment = Field(default_factory=dict)
     python: Interpreter | None = None
+    optional: bool = False
 
     def workload(self, case_args: dict[str, Any]) -> ModelWorkload | StepWorkload:
         return StepWorkload(self.step, self.args | case_args) if self.step else self.model_workload()
@@ -116,6 +117,7 @@ class Suite(Section):
     device: DeviceChoice = "auto"
     settings: Settings = Settings()
     preload: list[str] = Field(default_factory=list)
+    keep_workers: bool = False
 
     @property
     def contenders(self) -> list[Contender]:

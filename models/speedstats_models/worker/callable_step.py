@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +10,7 @@ from speedstats_models import kernel_log
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.job import Job, StepWorkload
 from speedstats_models.contract.messages import Facts
+from speedstats_models.frameworks import RunProfiled
 from speedstats_models.memory import peak_resident_mb
 from speedstats_models.user_code import load_factory
 
@@ -43,9 +44,14 @@ class CallableStep:
         if "oneflow" in sys.modules:
             _device("oneflow").synchronize()
 
+    def profiler(self) -> RunProfiled:
+        from speedstats_models.worker.call_profiler import profile_calls  # no timed worker loads a profiler
+
+        return partial(profile_calls, asynchronous=_uses_gpu() or "oneflow" in sys.modules)
+
     def facts(self) -> Facts:
         on_host = {"device": "cpu", "peak_memory_mb": peak_resident_mb()}
-        notes = self._notes
+        notes = [*self._notes, *map(str, getattr(self.step, "notes", ()))]
         if "oneflow" in sys.modules and (name := _device("oneflow").gpu_in_use()):
             on_host |= {"device": "cuda", "device_name": name}
             notes = [*notes, "its peak memory is the host's; OneFlow keeps no count of the GPU's"]
