@@ -19,7 +19,7 @@ import pandas as pd
 from asv.step_detect import detect_steps
 from otava.analysis import compute_change_points
 
-from speedstats.verdict.change_points import find_changes
+from speedstats.verdict.change_points import find_changes, standing_slowdowns
 
 RUNS, MARGIN = 100, 5
 SIZES = (0.02, 0.03, 0.05, 0.10)
@@ -79,6 +79,11 @@ def plant(speeds, steps, random):
     return speeds, places
 
 
+def ever_fails(speeds, tolerance=0.02):
+    nights = (standing_slowdowns(find_changes(speeds[:count])) for count in range(1, RUNS + 1))
+    return any(slowdown.ratio < 1 - tolerance for night in nights for slowdown in night)
+
+
 @click.command(help=__doc__)
 @click.argument("traces", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--series", default=300, help="For each kind of noise.")
@@ -94,6 +99,9 @@ def main(traces, series, seed):
             rows.append((noise, name, len(places), len(places) - found, len(reported) - found, surplus))
     table = pd.DataFrame(rows, columns=["noise", "detector", "planted", "missed", "false", "surplus"])
     click.echo(table.groupby(["noise", "detector"], sort=False).sum().to_string())
+    click.echo(f"\nOf {series // 3} series with no step, checked after each of {RUNS} runs, those that ever fail:")
+    for noise, draw in noises(traces).items():
+        click.echo(f"  {noise}: {sum(ever_fails(draw(random)) for _ in range(series // 3))}")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ COMMENT_LIMIT = 65_536
 _NAME_LIMIT = 200
 _REMARK_LIMIT = 600
 _RESERVE = 300  # for the lines that say what was left out
+_COLUMNS = ("verdict", "case", "candidate", "speed", "interval", "threshold", "ms", "baseline ms")
 _ALIGNMENT = {"verdict": ":--", "case": ":--", "candidate": ":--"}
 
 
@@ -61,9 +62,8 @@ def _head(summary: Summary) -> list[str]:
 def _table(entries: list[Entry]) -> list[str]:
     if not entries:
         return []
-    table = pd.DataFrame([_row(entry) for entry in entries], dtype=object)
-    order = ["verdict", "case", "candidate", "speed", "interval", "threshold", "ms", "baseline ms"]
-    table = table.reindex(columns=[*order, *table.columns.difference(order)]).fillna("-")
+    columns = [*_COLUMNS, *["scaling"] * any(entry.scaling for entry in entries)]
+    table = pd.DataFrame([_row(entry) for entry in entries], columns=columns, dtype=object).fillna("-")
     rule = [_ALIGNMENT.get(column, "--:") for column in table.columns]
     return [f"| {' | '.join(cells)} |" for cells in (list(table.columns), rule, *table.to_numpy().tolist())]
 

@@ -73,10 +73,10 @@ def from_tipc(speed: SpeedFile, file_name: str) -> Upload:
 
 def _converted(value: float, unit: str, samples_a_step: int) -> tuple[float, str]:
     """To samples, or whatever else is counted, a second."""
-    above, _, below = (part.strip().removesuffix("s") for part in unit.lower().rstrip(".").partition("/"))
-    if below in _SECONDS and above not in _SECONDS:
+    above, slash, below = (part.strip().removesuffix("s") for part in unit.lower().rstrip(".").partition("/"))
+    if slash and below in _SECONDS and above not in _SECONDS:
         counted, rate = above, value / _SECONDS[below]
-    elif above in _SECONDS and below not in _SECONDS:
+    elif slash and above in _SECONDS and below not in _SECONDS:
         counted, rate = below, 1 / (value * _SECONDS[above]) if value else 0
     else:
         raise ValueError(f"speed_unit: {unit!r} is neither a count over a time nor a time over a count")

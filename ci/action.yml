@@ -1,0 +1,117 @@
+name: Speed stats
+description: Time a suite, keep one comment on the pull request current, and upload the HTML report.
+
+inputs:
+  suite:
+    description: A suite's file, or the name of a shipped one.
+    default: quick
+  arguments:
+    description: Further arguments of `speedstats run`, one a line, such as `--override=budget=30s`.
+    default: ""
+  name:
+    description: Tells the comment and the artifact from those of the workflow's other suites or shards.
+    default: ""
+  comment:
+    description: Post the comment. With `false`, only the step summary is written.
+    default: "true"
+  history:
+    description: A history file. The run is added to it, a new slowdown fails the job, and the report shows the trends.
+    default: ""
+  python:
+    description: The interpreter that has the workload's packages. speedstats is installed into it.
+    default: python
+  token:
+    description: Seen only by the step that posts.
+    default: ${{ github.token }}
+  author:
+    description: The login of a GitHub App's token, such as `my-app[bot]`.
+    default: ""
+
+outputs:
+  folder:
+    description: Holds result.json, comment.md, report.html and junit.xml.
+    value: ${{ steps.run.outputs.folder }}
+  status:
+    description: The exit status of `speedstats run`.
+    value: ${{ steps.run.outputs.status }}
+
+# Inputs reach the scripts through `env`, never through the scripts' text.
+runs:
+  using: composite
+  steps:
+    - id: install
+      name: Install speedstats from the Action's own checkout
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+      run: |
+        "$PYTHON" -m pip install --quiet "$GITHUB_ACTION_PATH/.."
+
+    - id: run
+      name: Measure
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+        SUITE: ${{ inputs.suite }}
+        ARGUMENTS: ${{ inputs.arguments }}
+      run: |
+        folder=$(mktemp -d "$RUNNER_TEMP/speedstats-XXXXXX")
+        arguments=()
+        while read -r line; do
+          if [ -n "$line" ]; then arguments+=("$line"); fi
+        done <<< "$ARGUMENTS"
+        status=0
+        "$PYTHON" -m speedstats run "$SUITE" "${arguments[@]}" --out "$folder" || status=$?
+        if [ ! -f "$folder/result.json" ]; then exit "$status"; fi
+        printf 'folder=%s\nstatus=%s\n' "$folder" "$status" >> "$GITHUB_OUTPUT"
+
+    - id: history
+      name: Add to the history and look for new slowdowns
+      if: inputs.history != ''
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+        FOLDER: ${{ steps.run.outputs.folder }}
+        HISTORY: ${{ inputs.history }}
+      run: |
+        "$PYTHON" -m speedstats history add "$FOLDER" --db "$HISTORY"
+        "$PYTHON" -m speedstats report "$FOLDER" --db "$HISTORY" --out "$FOLDER/report.html"
+        status=0
+        "$PYTHON" -m speedstats history check --db "$HISTORY" | tee "$FOLDER/slowdowns.txt" || status=$?
+        { printf '## History\n\n'; sed 's/^/    /' "$FOLDER/slowdowns.txt"; echo; } >> "$GITHUB_STEP_SUMMARY"
+        echo "status=$status" >> "$GITHUB_OUTPUT"
+
+    - id: upload
+      name: Upload the result and its reports
+      if: always() && steps.run.outputs.folder != ''
+      uses: actions/upload-artifact@v6
+      with:
+        name: speedstats${{ inputs.name && '-' }}${{ inputs.name }}
+        path: ${{ steps.run.outputs.folder }}
+        overwrite: true
+
+    - id: comment
+      name: Comment
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+        FOLDER: ${{ steps.run.outputs.folder }}
+        COMMENT: ${{ inputs.comment }}
+        NAME: ${{ inputs.name }}
+        AUTHOR: ${{ inputs.author }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: |
+        if [ "$COMMENT" = false ]; then
+          cat "$FOLDER/comment.md" >> "$GITHUB_STEP_SUMMARY"
+        else
+          "$PYTHON" -m speedstats comment "$FOLDER" --name="$NAME" --author="$AUTHOR"
+        fi
+
+    - id: verdict
+      name: Pass or fail
+      shell: bash
+      env:
+        RUN: ${{ steps.run.outputs.status }}
+        HISTORY: ${{ steps.history.outputs.status }}
+      run: |
+        exit $((RUN ? RUN : ${HISTORY:-0}))

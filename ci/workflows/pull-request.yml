@@ -1,0 +1,13 @@
+# Copy to .github/workflows/. OWNER/speedstats is wherever you host this project; pin it to a commit.
+name: Speed stats
+on: pull_request
+permissions: {contents: read, pull-requests: write}
+# An older run must not finish last and overwrite the comment.
+concurrency: {group: "speed-stats-${{ github.ref }}", cancel-in-progress: true}
+jobs:
+  speed:
+    runs-on: ubuntu-latest
+    steps:
+      - {uses: actions/checkout@v5, with: {persist-credentials: false}}
+      - {uses: actions/setup-python@v6, with: {python-version: "3.12"}}
+      - {uses: OWNER/speedstats/ci@main, with: {suite: quick}}
