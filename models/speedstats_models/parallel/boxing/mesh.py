@@ -1,6 +1,7 @@
 """The ranks of `torch.distributed` as a mesh, and the executor of plans on it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -12,9 +13,10 @@ from torch import Tensor
 from speedstats_models.parallel.boxing.collectives import Stage, collective, has_collective
 from speedstats_models.parallel.boxing.delivery import Mailboxes, deliver_in_batch
 from speedstats_models.parallel.boxing.exchange import Exchange
-from speedstats_models.parallel.boxing.layout import BoxingError, Layout, Shape, Tiling, extent, show_shape
+from speedstats_models.parallel.boxing.layout import BoxingError, Layout, P, Shape, Tiling, extent, show_shape
 from speedstats_models.parallel.boxing.planner import cheapest
 from speedstats_models.parallel.boxing.routes import Route, routes
+from speedstats_models.parallel.boxing.steps import Step
 
 _BACKENDS = {"cpu": "gloo", "cuda": "nccl"}
 
@@ -58,19 +60,27 @@ class Mesh:
 
     def convert(self, local: Tensor, tiling: Tiling, source: Layout, target: Layout) -> Tensor:
         """This rank's shard in the target layout, without autograd. It is `local` itself if there is nothing to do."""
-        for stage in self._stages(tiling, source, target):
+        for stage in self._stages(tiling, source, target, local.dtype):
             local = stage(local.resolve_conj().resolve_neg())  # what travels is the memory
         return local
 
-    def _prepare(self, tiling: Tiling, source: Layout, target: Layout) -> list[Stage]:
+    def _prepare(self, tiling: Tiling, source: Layout, target: Layout, dtype: torch.dtype) -> list[Stage]:
+        steps = cheapest(tiling, source, target).steps
+        if P in source + target or not any(P in step.target for step in steps):
+            return [self._stage(tiling, step) for step in steps]
+        # This plan only moves values, though by adding zeros to them. On their bytes that changes no bit, in any type.
+        in_bytes = replace(tiling, shape=(*tiling.shape, dtype.itemsize))
         return [
-            collective(tiling, step, self.rank, self._group(step.dims))
-            if self._native and has_collective(tiling, step)
-            else partial(
-                self._by_messages, routes(tiling, step, self.rank), extent(tiling.region(step.target, self.rank))
-            )
-            for step in cheapest(tiling, source, target).steps
+            lambda local: local.new_empty((*local.shape, 1)).copy_(local.unsqueeze(-1)).view(torch.uint8),
+            *(self._stage(in_bytes, step) for step in steps),
+            lambda local: local.view(dtype).squeeze(-1),
         ]
+
+    def _stage(self, tiling: Tiling, step: Step) -> Stage:
+        if self._native and has_collective(tiling, step):
+            return collective(tiling, step, self.rank, self._group(step.dims))
+        shape = extent(tiling.region(step.target, self.rank))
+        return partial(self._by_messages, routes(tiling, step, self.rank), shape)
 
     def _by_messages(self, rounds: list[Route], shape: Shape, local: Tensor) -> Tensor:
         for route in rounds:

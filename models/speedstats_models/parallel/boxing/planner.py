@@ -10,8 +10,8 @@ from heapq import heappop, heappush
 from itertools import count
 from math import prod
 
-from speedstats_models.parallel.boxing.layout import B, BoxingError, Layout, LayoutLike, P, Tiling, Uneven
-from speedstats_models.parallel.boxing.steps import COLLECTIVES, Step, Tariff, steps_from
+from speedstats_models.parallel.boxing.layout import B, BoxingError, Layout, LayoutLike, Tiling, Uneven
+from speedstats_models.parallel.boxing.steps import COLLECTIVES, NAMES, Step, Tariff, steps_from
 
 # Beyond these the search would take minutes.
 MOST_LAYOUTS = 10_000
@@ -49,7 +49,7 @@ def cheapest(tiling: Tiling, source: Layout, target: Layout) -> Plan:
         tuple(sbp if size > 1 else B for sbp, size in zip(layout, tiling.mesh, strict=True))
         for layout in (source, target)
     )
-    graph = _graph(tiling, P in start + goal)
+    graph = _graph(tiling)
     order = count()
     best = {start: (0, 0, 0, 0)}
     queue: list[tuple[tuple[int, int, int, int], int, Layout, tuple[Step, ...]]] = [(best[start], 0, start, ())]
@@ -69,9 +69,7 @@ def cheapest(tiling: Tiling, source: Layout, target: Layout) -> Plan:
 
 
 class _Graph:
-    """Without `sums` no step adds anything, so that every value arrives bit for bit."""
-
-    def __init__(self, tiling: Tiling, sums: bool) -> None:
+    def __init__(self, tiling: Tiling) -> None:
         self._tiling = tiling
         self._dims = [dim for dim, size in enumerate(tiling.mesh) if size > 1]
         if (layouts := (len(tiling.shape) + 2) ** len(self._dims)) > MOST_LAYOUTS:
@@ -81,14 +79,13 @@ class _Graph:
             )
         if tiling.ranks > MOST_RANKS:
             raise BoxingError(f"the mesh has {tiling.ranks:,} ranks; the planner's limit is {MOST_RANKS:,}")
-        self._changes = ["BS", "SB", *(["PS", "PB", "SP", "BP"] if sums else [])]
         self.tariff = Tariff(tiling)
         self.edges = lru_cache(maxsize=256)(self._edges)
 
     def _edges(self, layout: Layout, shuffled: bool) -> list[tuple[Step, int, int]]:
         """Each step with the elements that it sends, and the peers that a rank has in it."""
         mesh = self._tiling.mesh
-        changes = self._changes if shuffled else [*self._changes, "SS"]
+        changes = [kinds for kinds in NAMES if not (shuffled and kinds == "SS")]
         return [
             (step, self.tariff.elements(step), (prod(mesh[dim] for dim in step.dims) - 1) * (step.kinds in COLLECTIVES))
             for step in steps_from(layout, self._dims, range(len(self._tiling.shape)), changes)

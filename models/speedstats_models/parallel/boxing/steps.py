@@ -19,7 +19,7 @@ from typing import NamedTuple
 from speedstats_models.parallel.boxing.layout import B, Layout, P, Sbp, Shape, Tiling, cut, overlap
 
 COLLECTIVES = {"SB": "all-gather", "PS": "reduce-scatter", "PB": "all-reduce", "SS": "all-to-all"}
-_NAMES = COLLECTIVES | {"BS": "slice", "SP": "pad", "BP": "zero"}
+NAMES = COLLECTIVES | {"BS": "slice", "SP": "pad", "BP": "zero"}
 
 
 class Step(NamedTuple):
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
     @property
     def name(self) -> str:
-        return _NAMES[self.kinds]
+        return NAMES[self.kinds]
 
 
 def steps_from(layout: Layout, dims: Sequence[int], axes: Sequence[int], changes: Sequence[str]) -> Iterator[Step]:
@@ -45,7 +45,7 @@ def steps_from(layout: Layout, dims: Sequence[int], axes: Sequence[int], changes
         for merged in (each for count in range(len(alike)) for each in combinations(alike, count + 1)):
             # An outer split cannot come or go while an inner one of the same axis stays: the inner pieces would move.
             taken = [{sbp.axis for at, sbp in enumerate(layout) if at > dim and at not in merged} for dim in merged]
-            if before == "S" and any(layout[dim].axis in axes for dim, axes in zip(merged, taken, strict=True)):
+            if before == "S" and any(layout[dim].axis in held for dim, held in zip(merged, taken, strict=True)):
                 continue
             options = [[sbp] for sbp in layout]
             for dim, held in zip(merged, taken, strict=True):
