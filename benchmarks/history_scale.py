@@ -53,7 +53,7 @@ def fill(file, runs):
             for day in range(1, runs):
                 date = (made_up.FIRST_DAY + timedelta(days=day)).isoformat()
                 run = database.execute(
-                    "INSERT INTO runs SELECT NULL, ?, source, ?, branch, dirty, ?, ?, environment FROM runs WHERE id = 1",
+                    "INSERT INTO runs SELECT NULL, ?, source, ?, branch, dirty, ?, ?, environment FROM runs LIMIT 1",
                     [str(day), made_up.commit(day), date, date],
                 ).lastrowid
                 database.executemany(

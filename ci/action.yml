@@ -6,8 +6,13 @@ inputs:
     description: A suite's file, or the name of a shipped one.
     default: quick
   arguments:
-    description: Further arguments of `speedstats run`, one a line, such as `--override=budget=30s`.
+    description: Further arguments of `speedstats run` or `compare`, one a line, such as `--override=budget=30s`.
     default: ""
+  compare:
+    description: >-
+      Time a pull request against its merge base, by the base branch's suite. Needs `fetch-depth: 0`.
+      With `false`, and on other events, the suite's candidates are timed against its baseline.
+    default: "true"
   name:
     description: Tells the comment and the artifact from those of the workflow's other suites or shards.
     default: ""
@@ -32,7 +37,7 @@ outputs:
     description: Holds result.json, comment.md, report.html and junit.xml.
     value: ${{ steps.run.outputs.folder }}
   status:
-    description: The exit status of `speedstats run`.
+    description: The exit status of the measurement.
     value: ${{ steps.run.outputs.status }}
 
 # Inputs reach the scripts through `env`, never through the scripts' text.
@@ -54,14 +59,21 @@ runs:
         PYTHON: ${{ inputs.python }}
         SUITE: ${{ inputs.suite }}
         ARGUMENTS: ${{ inputs.arguments }}
+        COMPARE: ${{ inputs.compare }}
+        BASE_BRANCH: ${{ github.base_ref }}
+        ACCEPTED: ${{ contains(github.event.pull_request.labels.*.name, 'accept-numerics') }}
       run: |
         folder=$(mktemp -d "$RUNNER_TEMP/speedstats-XXXXXX")
-        arguments=()
+        arguments=(run "$SUITE")
+        if [ -n "$BASE_BRANCH" ] && [ "$COMPARE" != false ]; then
+          arguments=(compare "refs/remotes/origin/$BASE_BRANCH" HEAD --merge-base --base-suite --suite="$SUITE")
+          if [ "$ACCEPTED" = true ]; then arguments+=(--accept-numerics); fi
+        fi
         while read -r line; do
           if [ -n "$line" ]; then arguments+=("$line"); fi
         done <<< "$ARGUMENTS"
         status=0
-        "$PYTHON" -m speedstats run "$SUITE" "${arguments[@]}" --out "$folder" || status=$?
+        "$PYTHON" -m speedstats "${arguments[@]}" --out "$folder" || status=$?
         if [ ! -f "$folder/result.json" ]; then exit "$status"; fi
         printf 'folder=%s\nstatus=%s\n' "$folder" "$status" >> "$GITHUB_OUTPUT"
 

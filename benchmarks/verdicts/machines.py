@@ -33,6 +33,18 @@ class Noise:
     heavy_tails: bool = False  # Student's t with 3 degrees of freedom
 
 
+NOISES = {
+    "drift": Noise(),
+    "spikes": Noise(spike_chance=0.01),
+    "heavy tails": Noise(heavy_tails=True),
+    "process offsets": Noise(process=0.009),
+    "large spikes": Noise(spike_chance=0.005, spike=(2, 4)),
+}
+# ResNet50 at batch 1 on the machine of the recordings: a step, a forked and a fresh process, and our one-off costs
+# (importing torch, the float64 step and the numerics check).
+RESNET_MS, FORKED_MS, FRESH_MS, ONE_OFF_S = 260, 750, 5000, 10
+
+
 class Machine:
     """`start_ms` is what a new process costs before its first step."""
 
@@ -142,8 +154,8 @@ def step_suite(baseline, *candidates, step="steps.py:work", **keys):
     )
 
 
-def judge(machine, suite, comparisons=1):
+def judge(machine, suite, comparisons=1, patience=1.0):
     """Our verdicts on a fake machine, as in a run of that many comparisons."""
     clock, random = lambda: machine.now_ms / 1000, Random(machine.random.random())
-    bench = Bench(suite, "cpu", machine, Path(gettempdir()), _QUIET, error_rate(comparisons), clock, random)
+    bench = Bench(suite, "cpu", machine, Path(gettempdir()), _QUIET, error_rate(comparisons), clock, random, patience)
     return list(measure_case(bench, Case(), suite.candidates))

@@ -13,20 +13,21 @@ from statistics import mean
 import click
 import pandas as pd
 
-from benchmarks.verdicts.machines import Noise, Replayed, Simulated, judge, read_recording, step_suite
+from benchmarks.verdicts.machines import (
+    FORKED_MS,
+    FRESH_MS,
+    NOISES,
+    ONE_OFF_S,
+    RESNET_MS,
+    Replayed,
+    Simulated,
+    judge,
+    read_recording,
+    step_suite,
+)
 from benchmarks.verdicts.peers import RULES, process_times
 
 COMPARISONS = 10  # in a suite
-NOISES = {
-    "drift": Noise(),
-    "spikes": Noise(spike_chance=0.01),
-    "heavy tails": Noise(heavy_tails=True),
-    "process offsets": Noise(process=0.009),
-    "large spikes": Noise(spike_chance=0.005, spike=(2, 4)),
-}
-# ResNet50 at batch 1 on the machine of the recordings: a step, a forked and a fresh process, and our one-off costs
-# (importing torch, the float64 step and the numerics check).
-RESNET_MS, FORKED_MS, FRESH_MS, ONE_OFF_S = 260, 750, 5000, 10
 
 
 def ours(new_machine, ms, suites, **keys):

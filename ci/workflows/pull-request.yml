@@ -1,6 +1,6 @@
 # Copy to .github/workflows/. OWNER/speedstats is wherever you host this project; pin it to a commit.
 name: Speed stats
-on: pull_request
+on: {pull_request: {types: [opened, synchronize, reopened, labeled, unlabeled]}}  # for the label `accept-numerics`
 permissions: {contents: read, pull-requests: write}
 # An older run must not finish last and overwrite the comment.
 concurrency: {group: "speed-stats-${{ github.ref }}", cancel-in-progress: true}
@@ -8,6 +8,6 @@ jobs:
   speed:
     runs-on: ubuntu-latest
     steps:
-      - {uses: actions/checkout@v5, with: {persist-credentials: false}}
+      - {uses: actions/checkout@v5, with: {fetch-depth: 0, persist-credentials: false}}
       - {uses: actions/setup-python@v6, with: {python-version: "3.12"}}
-      - {uses: OWNER/speedstats/ci@main, with: {suite: quick}}
+      - {uses: OWNER/speedstats/ci@main, with: {suite: speedstats.yaml}}

@@ -1,5 +1,5 @@
 # The original "Speed stats" comment: OneFlow against PyTorch on ResNet50, alone and on two ranks.
-# On a CPU that takes hours; cut it down with, for one, -o 'matrix.batch_size=[1]' -o budget=30s
+# On a CPU OneFlow is very slow; cut it down with, say, -o 'matrix.batch_size=[1]' -o budget=30s
 workload:
   model: resnet50
   input_shape: [3, 224, 224]

@@ -34,15 +34,17 @@ def render_junit(result: Result) -> str:
 
 def _test_case(entry: Entry) -> Element:
     each = entry.comparison
-    name = text.one_line(f"{each.candidate} against {each.baseline}, {text.case_label(each.case)}")
+    sides = " against ".join(filter(None, [each.candidate, each.baseline]))
+    name = text.one_line(f"{sides}, {text.case_label(each.case)}")
     seconds = sum(side.total_ms for side in (each.baseline_side, each.candidate_side) if side) / 1000
     case = Element("testcase", classname=f"speedstats.{text.one_line(each.workload)}", name=name, time=f"{seconds:.3f}")
     lines = text.remarks(each)
     if entry.speed:
         threshold = each.gate.min_relative_speed
         lines.insert(0, f"relative speed {text.speed(each)}, interval {text.interval(each)}, threshold {threshold:g}")
-    if outcome := _OUTCOMES.get(each.verdict):
-        message = text.shortened(text.one_line(f"{WORDS[each.verdict]}: {'; '.join(lines)}"), 500)
+    verdict: Verdict = "mismatch" if entry.numerics_refused else each.verdict
+    if outcome := _OUTCOMES.get(verdict):
+        message = text.shortened(text.one_line(f"{WORDS[verdict]}: {'; '.join(lines)}"), 500)
         SubElement(case, outcome, message=message).text = "\n".join(lines)
     else:
         SubElement(case, "system-out").text = "\n".join(lines)

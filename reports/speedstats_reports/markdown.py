@@ -9,8 +9,8 @@ from itertools import accumulate
 
 import pandas as pd
 
-from speedstats_reports import text
-from speedstats_reports.result import Result
+from speedstats_reports import text, why
+from speedstats_reports.result import Explanation, Result
 from speedstats_reports.speed_stats import render_speed_stats
 from speedstats_reports.summary import WORDS, Entry, Summary
 
@@ -54,9 +54,15 @@ def _head(summary: Summary) -> list[str]:
         against = _code(summary.baselines[0]) if len(summary.baselines) == 1 else "the baselines"
         mean = f" (geometric mean of {len(summary.timed)})" if len(summary.timed) > 1 else ""
         facts = f"**{speed:.2f}x** the speed of {against} overall{mean}. {facts}"
-    named = {"Workload": summary.workloads, "Machine": summary.machines, "Commit": summary.commits}
+    named = {
+        "Workload": summary.workloads,
+        "Machine": summary.machines,
+        "Commit": summary.commits,
+        "Base": summary.bases,
+    }
     setting = [f"{label}: {_code('; '.join(names))}." for label, names in named.items() if names]
-    return [title, "", facts, "", " ".join(setting)]
+    notice = [f"**{summary.numerics_notice}**", ""] if summary.numerics_notice else []
+    return [title, "", *notice, facts, "", " ".join(setting)]
 
 
 def _table(entries: list[Entry]) -> list[str]:
@@ -97,7 +103,18 @@ def _remarks(entries: list[Entry]) -> list[str]:
             lines.append(
                 f"- {text.MARKS[each.verdict]} {_code(each.candidate)}, {_code(entry.case)}: {'; '.join(said)}"
             )
+        if each.explanation:
+            lines.append(_why(entry, each.explanation))
     return lines
+
+
+def _why(entry: Entry, explanation: Explanation) -> str:
+    """One item of several lines, so that it is kept or left out whole."""
+    title = f"- **Why**, {_code(entry.comparison.candidate)}, {_code(entry.case)}:"
+    caveats = "; ".join(_code(each, _REMARK_LIMIT) for each in why.caveats(explanation))
+    causes = enumerate(why.top_causes(explanation), 1)
+    items = [f"  {number}. **{cost}** {_code(place, _REMARK_LIMIT)}" for number, (cost, place) in causes]
+    return "\n".join([f"{title} {caveats}".rstrip(), *items])
 
 
 def _classic(results: Sequence[Result]) -> str:

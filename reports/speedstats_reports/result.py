@@ -33,6 +33,7 @@ class Side(BaseModel):
     precision: str
     source: str | None = None
     proof: str | None = None
+    revision: str | None = None  # evidence of the revision that ran
     kernels: list[str]
     settings: dict[str, Any]
     first_step_s: float  # in the case's first worker, with whatever it had to compile
@@ -49,6 +50,52 @@ class Gate(BaseModel):
     max_ms: float | None = None
     max_peak_memory_mb: float | None = None
     max_compile_time: float | None = None
+
+
+class Difference(BaseModel):
+    """A part of the step, in milliseconds of the profiled steps."""
+
+    baseline_ms: float
+    candidate_ms: float
+    interval: tuple[float, float]  # of candidate minus baseline
+
+    @property
+    def change_ms(self) -> float:
+        return self.candidate_ms - self.baseline_ms
+
+
+class Share(Difference):
+    name: str | None  # empty for what lies outside all of them; None for all those that are not listed
+    beyond_noise: bool
+
+
+class Cause(Difference):
+    """A difference beyond noise, named after what holds the bulk of it. An empty name means outside all of them."""
+
+    phases: list[str]
+    module: str
+    module_class: str | None = None
+    spread: bool  # over several modules inside `module`
+    operators: list[str]
+    other_operators: int = 0
+    instead_of: list[str] = Field(default_factory=list)  # the baseline's operators that these replace
+
+
+class Explanation(BaseModel):
+    """Where the sides differ, from profiled steps that have no part in the verdict."""
+
+    failure: str | None = None  # why there is no profile
+    profilers: list[str] = Field(default_factory=list)
+    replicates: int = 0
+    rounds: int = 0
+    baseline_ms: float = 0.0
+    candidate_ms: float = 0.0
+    causes: list[Cause] = Field(default_factory=list)
+    phases: list[Share] = Field(default_factory=list)
+    modules: list[Share] = Field(default_factory=list)  # each without its children
+    operators: list[Share] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    traces: dict[str, str] = Field(default_factory=dict)  # for `baseline` and `candidate`, a file in the run's folder
 
 
 class Comparison(BaseModel):
@@ -74,6 +121,7 @@ class Comparison(BaseModel):
     notes: list[str] = Field(default_factory=list)
     baseline_side: Side | None = None
     candidate_side: Side | None = None
+    explanation: Explanation | None = None
 
 
 class Environment(BaseModel):
@@ -116,6 +164,8 @@ class Result(BaseModel):
     started: str  # ISO 8601, UTC
     command: list[str] = Field(default_factory=list)
     revision: Revision | None = None
+    base: Revision | None = None  # from `compare`: the baselines' commit. `revision` is then the candidates'
+    numerics_accepted: bool = False  # the two revisions are meant to compute different things
     environment: Environment
     suite: dict[str, Any]
     sources: dict[str, str] = Field(default_factory=dict)  # SHA-256 of each file that the suite names
@@ -123,6 +173,10 @@ class Result(BaseModel):
     planned: int  # a run that was cut short has fewer comparisons
     shard: Shard | None = None
     comparisons: list[Comparison] = Field(default_factory=list)
+
+    def refuses_numerics(self, comparison: Comparison) -> bool:
+        """It fails the run, whatever its speed."""
+        return comparison.numerics == "differ" and not self.numerics_accepted
 
 
 def read_result(file: Path) -> Result:

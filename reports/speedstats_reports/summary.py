@@ -46,6 +46,10 @@ class Entry:
         return self.comparison.verdict in ("fail", "mismatch", "error") or self.comparison.numerics == "differ"
 
     @property
+    def numerics_refused(self) -> bool:
+        return self.result.refuses_numerics(self.comparison)
+
+    @property
     def is_slower(self) -> bool:
         """It failed, and is slower than both its baseline and its threshold."""
         limit = min(1, self.comparison.gate.min_relative_speed)
@@ -67,7 +71,7 @@ class Summary:
         """Failures first, and otherwise in the suite's order."""
         pairs = [(each, result) for result in self.results for each in result.comparisons]
         facets = [
-            (each.workload, f"against {each.baseline}", f"on {machine_name(result.environment)}")
+            (each.workload, each.baseline and f"against {each.baseline}", f"on {machine_name(result.environment)}")
             for each, result in pairs
         ]
         varies = [len(set(column)) > 1 for column in zip(*facets, strict=True)]
@@ -106,7 +110,7 @@ class Summary:
 
     @property
     def state(self) -> State:
-        if self.counts["fail"] or self.counts["mismatch"]:
+        if self.counts["fail"] or self.counts["mismatch"] or any(entry.numerics_refused for entry in self.entries):
             return "failed"
         if self.counts["error"] or self.not_run or self.in_missing_shards or self.nothing_timed:
             return "broken"
@@ -123,6 +127,19 @@ class Summary:
         return f"{word}, numerics differ" if differ else word
 
     @property
+    def numerics_notice(self) -> str | None:
+        """For revisions that were timed although they compute different things."""
+        if not (marked := [entry for entry in self.timed if entry.comparison.numerics == "differ"]):
+            return None
+        refused = any(entry.numerics_refused for entry in marked)
+        meant = "If that is meant, say --accept-numerics." if refused else "That was accepted."
+        return f"Numerics differ: the two revisions do not compute the same thing. {meant}"
+
+    @property
+    def bases(self) -> list[str]:
+        return list(dict.fromkeys(text.short_commit(result.base.commit) for result in self.results if result.base))
+
+    @property
     def tally(self) -> str:
         """`1 failed, 2 undecided, 4 passed`"""
         parts = [(self.counts[verdict], word) for verdict, word in _COUNTED.items()]
@@ -137,7 +154,7 @@ class Summary:
 
     @property
     def baselines(self) -> list[str]:
-        return list(dict.fromkeys(entry.comparison.baseline for entry in self.entries))
+        return list(dict.fromkeys(entry.comparison.baseline for entry in self.timed))
 
     @property
     def workloads(self) -> list[str]:

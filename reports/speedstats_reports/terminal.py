@@ -6,7 +6,10 @@ import pandas as pd
 
 from speedstats_reports.result import Result
 from speedstats_reports.speed_stats import render_speed_stats
+from speedstats_reports.summary import Summary
 from speedstats_reports.table import comparison_table
+from speedstats_reports.text import case_label, one_line
+from speedstats_reports.why import why_lines
 
 
 def render_terminal(result: Result) -> str:
@@ -14,7 +17,15 @@ def render_terminal(result: Result) -> str:
     if result.comparisons:
         with pd.option_context("display.unicode.east_asian_width", True):
             parts.append(comparison_table(result).to_string(index=False))
-    return "\n\n".join([*parts, _summary(result)])
+    return "\n\n".join([*parts, *_whys(result), _summary(result)])
+
+
+def _whys(result: Result) -> list[str]:
+    return [
+        "\n  ".join([one_line(f"Why ({each.candidate}, {case_label(each.case)}):"), *why_lines(each)])
+        for each in result.comparisons
+        if each.explanation
+    ]
 
 
 def _summary(result: Result) -> str:
@@ -27,4 +38,7 @@ def _summary(result: Result) -> str:
         lines[0] += f" The intervals hold together with {result.confidence:.0%} confidence."
     if kernels := sorted({kernel for side in sides for kernel in side.kernels}):
         lines.append(f"Fused kernels that ran: {', '.join(kernels)}.")
-    return "\n".join(lines)
+    summary = Summary([result])
+    if summary.bases:
+        lines.append(f"Revisions: {', '.join(summary.commits)} against {', '.join(summary.bases)}.")
+    return "\n".join(filter(None, [*lines, summary.numerics_notice]))

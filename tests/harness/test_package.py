@@ -21,6 +21,9 @@ def test_the_wheel_is_whole_and_runs_beside_a_models_package(tmp_path):
         assert files
         assert [file for file in files if not (packed / file.relative_to(ROOT / source)).is_file()] == []
 
+    scripts = [*ROOT.glob("test_tipc/*.sh"), *ROOT.glob("test_tipc/config/*/*")]
+    assert [file for file in scripts if not (site / "speedstats" / file.relative_to(ROOT)).is_file()] == []
+
     (project := tmp_path / "project" / "models").mkdir(parents=True)
     (project / "__init__.py").write_text("def build():\n    return lambda: sum(range(1000))\n")
     (project.parent / "bench.py").write_text("from models import build\n")

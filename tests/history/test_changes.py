@@ -106,3 +106,16 @@ def test_runs_are_ordered_by_commit_date_and_machines_and_branches_kept_apart(hi
     history.add(result(comparison(speed=1.0), revision=revision))
     history("check", "--branch", "main")
     history("check", status=1)
+
+
+def test_a_run_without_a_baseline_follows_its_own_speed(history):
+    for day, ms in enumerate([100] * 10 + [125] * 10):
+        history.add(result(comparison(speed=None, baseline="", verdict="inconclusive", candidate_ms=ms), day=day))
+    assert "20.0% slower, from 20.00 to 16.00 samples/s" in history("check", status=1)
+
+
+def test_ratios_between_revisions_make_no_trend(history):
+    history.add(result(comparison(speed=1.6)))
+    for day, speed in ((1, 1.6), (2, 1.0)):
+        history.add(result(comparison(speed=speed), day=day, base=Revision(commit=commit(day - 1), date=FIRST_DAY)))
+    assert "0 new slowdowns in 1 series" in history("check")

@@ -18,8 +18,9 @@ import os, pathlib, signal
 from speedstats.history import importing, store
 
 def uploads():
+    upload = importing.read_upload(pathlib.Path("file"), importing.Placement())
     for day in range(500):
-        yield importing.read_upload(pathlib.Path("file"), importing.Placement()).model_copy(update={"identity": str(day)})
+        yield upload.model_copy(update={"identity": str(day)})
     os.kill(os.getpid(), signal.SIGKILL)
 
 with store.open_history(pathlib.Path("speedstats-history.db")) as database:

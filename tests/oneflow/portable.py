@@ -13,7 +13,7 @@ class Residual(nn.Module):
         self.conv2, self.bn2 = nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8)
         self.relu = nn.ReLU(inplace=True)
         self.dropout = nn.Dropout(0.1)
-        self.fc = nn.Linear(8 * 8 * 8, 10)
+        self.fc = nn.Linear(8 * 8 * 8, 512)  # large enough for its gradient to travel between ranks unpacked
 
     def forward(self, x):
         x = self.relu(self.bn1(self.conv1(x)))

@@ -28,7 +28,7 @@ def train_on_two_nodes(folder, *options):
         words = [*launcher, f"--node-rank={node}", *command]
         nodes.append(subprocess.Popen(words, cwd=folder / node, env=variables, stdout=subprocess.PIPE, text=True))
     try:
-        outputs = [node.communicate(timeout=180)[0] for node in nodes]
+        outputs = [node.communicate(timeout=120)[0] for node in nodes]
     finally:
         for node in nodes:
             node.terminate()

@@ -79,7 +79,7 @@ def result(*comparisons, day=0, cpu="Made-up CPU", torch="2.14.1", **changes):
     )
     fields = {
         "started": (date + timedelta(hours=3)).isoformat(),
-        "command": ["speedstats", "run", "my suite.yaml"],
+        "command": ["speedstats", "run", "--out", "out", "my suite.yaml", "--resume"],
         "revision": Revision(commit=commit(day), branch="main", date=date),
         "environment": environment,
         "suite": {},

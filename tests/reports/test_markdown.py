@@ -65,7 +65,7 @@ def test_verdict_and_figure_lead_then_failures_then_the_classic_block():
             result(comparison(speed=None, verdict="mismatch", numerics="differ")),
             "❌ Speed stats: Failed, numerics differ",
         ),
-        (result(comparison(numerics="differ")), "✔️ Speed stats: Passed, numerics differ"),
+        (result(comparison(numerics="differ")), "❌ Speed stats: Failed, numerics differ"),
     ],
 )
 def test_only_a_whole_and_decided_run_reads_as_passed(made, verdict):

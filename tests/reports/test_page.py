@@ -123,7 +123,8 @@ def test_sorting_and_filtering(visit, report):
 def test_light_and_dark_both_have_contrast(visit, report):
     def luminances(page):
         script = """[['body', 'backgroundColor'], ['#speed b', 'color'], ['.aside', 'color'], ['svg text', 'fill'],
-            ['.badge', 'color']].map(([where, key]) => getComputedStyle(document.querySelector(where))[key].match(/\\d+/g))"""
+            ['.badge', 'color']]
+            .map(([where, key]) => getComputedStyle(document.querySelector(where))[key].match(/\\d+/g))"""
         return (np.array(page.evaluate(script), dtype=float) / 255) ** 2.2 @ [0.2126, 0.7152, 0.0722] + 0.05
 
     page = visit(report, color_scheme="dark")
@@ -155,6 +156,10 @@ def test_what_is_not_decided_does_not_read_as_passed(made):
     page = render_page([made])
     assert "It cannot be told" in page
     assert "Passed" not in page
+
+
+def test_a_slowdown_that_a_loose_gate_allows_is_still_named():
+    assert "batch 2: 40.0% slower" in render_page([result(comparison(speed=0.6, threshold=0.5))])
 
 
 @pytest.mark.parametrize(

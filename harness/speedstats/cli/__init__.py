@@ -2,8 +2,10 @@
 
 import click
 
+from speedstats.cli.bisect import bisect
 from speedstats.cli.boxing import boxing
 from speedstats.cli.comment import comment
+from speedstats.cli.compare import compare
 from speedstats.cli.doctor import doctor
 from speedstats.cli.env import env
 from speedstats.cli.history import history
@@ -25,6 +27,8 @@ def main() -> None:
 
 
 main.add_command(run)
+main.add_command(compare)
+main.add_command(bisect)
 main.add_command(train)
 main.add_command(tipc)
 main.add_command(init)

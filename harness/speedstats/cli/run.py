@@ -1,6 +1,5 @@
 """`speedstats run`"""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,26 +11,17 @@ if TYPE_CHECKING:
     from speedstats.verdict.explanation import Explain
 
 
-def _part(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r" *([0-9]{1,9}) */ *([0-9]{1,9}) *", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise click.BadParameter(f"expected I/N with I from 1 to N, such as 2/4, not `{text}`")
-    return int(match[1]), int(match[2])
-
-
 @click.command()
 @click.argument("suite_name", metavar="[SUITE]", default="quick")
-@options.overrides
+@options.workload
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder for result.json and the reports.  [default: a new one under speedstats-results/]",
 )
-@click.option("--strict", is_flag=True, help="Exit 1 when a comparison stays undecided.")
+@options.strict
 @click.option("--resume", is_flag=True, help="Continue the run in --out, or the latest one, keeping what it finished.")
-@click.option("--shard", metavar="I/N", callback=_part, help="Run the I-th of N parts of the suite, counting from 1.")
+@options.shard
 @options.explain
 def run(
     suite_name: str,

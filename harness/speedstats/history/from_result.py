@@ -32,6 +32,7 @@ def _series(result: Result, comparison: Comparison) -> Series:
         machine=machine_name(result.environment),
         threads=threads if threads != str(result.environment.cores) else None,
         workload_settings=_workload_settings(result.suite.get("baseline") or {}),
+        between_revisions=result.base is not None,
         speed_unit=None if comparison.baseline else "samples/s",
         **comparison.model_dump(include=shared),
     )

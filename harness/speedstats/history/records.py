@@ -28,6 +28,7 @@ class Series(BaseModel):
     framework: str | None = None
     mode: str | None = None
     ops: str | None = None
+    between_revisions: bool = False  # from `compare`: the baseline moves, so the ratios make no trend
     speed_unit: str | None = None  # of `ips`, where there is no baseline
 
     def key(self) -> str:

@@ -25,6 +25,8 @@ def load_trends(database: sqlite3.Connection, branch: str | None = None) -> Iter
     runs = [Run(number, date, commit, bool(dirty), json.loads(facts)) for number, date, commit, dirty, facts in dated]
     ranks = {run.id: rank for rank, run in enumerate(runs)}
     for number, series in all_series(database).items():
+        if series.between_revisions:
+            continue
         found = database.execute(
             "SELECT run, coalesce(relative_speed, ips) AS speed, low, high FROM points WHERE series = ? AND speed > 0",
             [number],

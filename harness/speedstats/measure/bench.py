@@ -13,6 +13,7 @@ from speedstats.measure.pool import AnyWorker, Pool
 from speedstats.measure.process import NotTimedError
 from speedstats.measure.progress import Progress
 from speedstats.suite.schema import Suite
+from speedstats.verdict.explanation import Explain
 from speedstats_models.contract.job import Device, Job, StepWorkload
 from speedstats_models.contract.messages import Facts
 
@@ -27,6 +28,9 @@ class Bench:
     error_rate: float  # for one look at one interval
     clock: Callable[[], float] = time.monotonic  # in seconds
     random: Random = field(default_factory=Random)
+    patience: float = 1.0  # times the budget, for a comparison that stays undecided
+    explain: Explain = "never"  # which comparisons are profiled
+    out: Path | None = None  # the folder that keeps their traces
 
     @property
     def budget_ms(self) -> float | None:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from statistics import median
 
 from speedstats.measure.pacing import Pace
 from speedstats.measure.process import NotTimedError
 from speedstats.suite.schema import Contender
 from speedstats_models.contract.job import Job
-from speedstats_models.contract.messages import Facts
+from speedstats_models.contract.messages import FACTORY_BATCHES_FILE, FIRST_BATCH, Facts
 from speedstats_reports.result import Side, Turn
 
 
@@ -35,7 +36,16 @@ class Entrant:
     pace: Pace = field(init=False)
     stints: list[Stint] = field(default_factory=list)
     failure: NotTimedError | None = None
+    difference: str | None = None  # in its numerics, for a revision: those are timed all the same
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def input_shape(self) -> list[int] | None:
+        """None where the suite's does not apply: to a step, or to a factory's own batches."""
+        drawn = any(FIRST_BATCH in stint.facts.settings for stint in self.stints)
+        if not self.contender.model or drawn or (self.shared and Path(self.shared, FACTORY_BATCHES_FILE).exists()):
+            return None
+        return list(self.contender.input_shape)
 
     def side(self) -> Side:
         stints = self.stints
@@ -46,6 +56,7 @@ class Entrant:
             precision=self.job.precision,
             source=facts.source,
             proof=facts.proof,
+            revision=facts.revision,
             kernels=facts.kernels,
             settings=facts.settings,
             first_step_s=self.first_step_s,

@@ -31,7 +31,7 @@ class Pairing:
         """At the pace so far, keeping a tenth in hand."""
         spent, rounds = self._spent_ms(), sum(len(stint.turns) for stint in self.candidate.stints)
         round_ms = spent / rounds if rounds else sum(side.pace.turn_ms for side in self._sides())
-        return 0.9 * (self._budget_ms() - spent) / round_ms
+        return 0.9 * (self.bench.patience * self._budget_ms() - spent) / round_ms
 
     def conclusion(self) -> Comparison | None:
         """The finished comparison, or None if it needs another replicate."""
@@ -54,7 +54,6 @@ class Pairing:
         if decision.verdict == "inconclusive" and not last:
             return None
         needed = decision.replicates_needed
-        skipped = self.bench.suite.numerics == "skip"
         return self._comparison(
             verdict=decision.verdict,
             reason=decision.reason,
@@ -63,7 +62,7 @@ class Pairing:
             relative_speed=speed.value,
             interval=speed.interval,
             settle_budget_s=needed and max(self._spent_ms(), self._budget_ms()) / 1000 * needed / count,
-            numerics="skipped" if skipped else "agree" if self.candidate.contender.model else "unchecked",
+            numerics=self._numerics(),
             notes=self._notes(),
             baseline_side=baseline,
             candidate_side=candidate,
@@ -71,6 +70,17 @@ class Pairing:
 
     def _sides(self) -> tuple[Entrant, Entrant]:
         return self.baseline, self.candidate
+
+    def _numerics(self) -> str:
+        if any(side.difference for side in self._sides()):
+            return "differ"
+        return (
+            "skipped"
+            if self.bench.suite.numerics == "skip"
+            else "agree"
+            if self.candidate.contender.model
+            else "unchecked"
+        )
 
     def _budget_ms(self) -> float:
         return self.bench.budget_ms or pacing.default_budget_ms(self.baseline.pace, self.candidate.pace)
@@ -83,7 +93,7 @@ class Pairing:
         notes = []
         for side in self._sides():
             name, facts = side.contender.name, side.stints[-1].facts
-            notes += [f"{name}: {note}" for note in (*side.notes, *facts.notes)]
+            notes += [f"{name}: {note}" for note in (side.difference, *side.notes, *facts.notes) if note]
             if side.job.precision != self.case.precision:
                 notes.append(f"{name} ran in {side.job.precision}")
             if not side.pace.steady:
@@ -102,10 +112,10 @@ class Pairing:
         return Comparison(
             case=self.case,
             workload=_short_name(candidate),
-            input_shape=list(candidate.input_shape) if candidate.model else None,
+            input_shape=self.candidate.input_shape,
             baseline=baseline.name,
             baseline_workload=_short_name(baseline),
-            baseline_input_shape=list(baseline.input_shape) if baseline.model else None,
+            baseline_input_shape=self.baseline.input_shape,
             candidate=candidate.name,
             framework=candidate.framework,
             mode=candidate.mode,

@@ -1,15 +1,18 @@
 """Starts workers for contenders, from one parent wherever interpreter and environment allow."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any, Protocol
 
 from speedstats.measure.launcher import Launch
 from speedstats.measure.machine import divide_threads
 from speedstats.measure.process import Parent
 from speedstats.suite.schema import Contender, Suite
+from speedstats_models.contract.checkout import CHECKOUT_VARIABLE, MODELS_VARIABLE
 from speedstats_models.contract.job import NETS
 
 Home = tuple[str, str | None, frozenset[tuple[str, str]]]
+PARENT_PACKAGES = ("speedstats_models", "torch", "torchvision")  # all that a parent may import, beside `preload`
 
 
 class AnyWorker(Protocol):
@@ -32,7 +35,13 @@ class Pool:
                 self._parents.pop((home, size)).close()
         if key not in self._parents:
             self._parents[key] = self._new_parent(contender, world_size)
-        return self._parents[key].fork()
+        worker: AnyWorker = self._parents[key].fork()
+        if contender.checkout:
+            with ExitStack() as on_failure:
+                on_failure.callback(worker.close)
+                worker.call("enter", self._suite.start_timeout, checkout=contender.checkout.dumps())
+                on_failure.pop_all()
+        return worker
 
     def new_case(self, world_size: int) -> None:
         """Only a pool that keeps workers cares."""
@@ -49,7 +58,7 @@ class Pool:
     def _new_parent(self, contender: Contender, world_size: int) -> Parent | Launch:
         housemates = (each for each in self._suite.contenders if _home(each) == _home(contender))
         needs = (name for each in (contender, *housemates) for name in _imports(each))
-        variables = divide_threads(self._variables, world_size) | contender.env
+        variables = divide_threads(self._variables, world_size) | _variables(contender)
         preload = self._suite.preload if contender.framework == "torch" else []
         how = contender.python, variables, dict.fromkeys([*preload, *needs]), self._suite.start_timeout
         return Parent.start(*how) if world_size == 1 else Launch(contender.framework, world_size, *how)
@@ -60,7 +69,15 @@ def share_a_parent(contenders: Iterable[Contender]) -> bool:
 
 
 def _home(contender: Contender) -> Home:
-    return contender.framework, contender.python, frozenset(contender.env.items())
+    return contender.framework, contender.python, frozenset(_variables(contender).items())
+
+
+def _variables(contender: Contender) -> dict[str, str]:
+    """A worker enters its revision after the fork, unless the parent would have imported some of the repository."""
+    if not ((checkout := contender.checkout) and checkout.own_parent):
+        return contender.env
+    models = {MODELS_VARIABLE: checkout.models} if checkout.models else {}
+    return contender.env | models | {CHECKOUT_VARIABLE: checkout.dumps()}
 
 
 def _imports(contender: Contender) -> list[str]:

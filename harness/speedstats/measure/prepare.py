@@ -21,6 +21,7 @@ from speedstats.suite.schema import Contender
 from speedstats.verdict import numerics
 from speedstats.verdict.check_jobs import checked_job, plan_probe
 from speedstats.verdict.steadiness import is_steady, slow_step_spacing, warmup_length
+from speedstats_models.contract.errors import MISMATCH_REMEDY
 from speedstats_models.contract.messages import Reference
 
 
@@ -32,34 +33,45 @@ class Preparation:
         self._parity = Parity(bench, folder)
 
     def prepare(self, entrant: Entrant) -> None:
-        bench, name = self._bench, entrant.contender.name
         with failure_of(entrant):
-            reference = None
-            if entrant.contender.model:
-                entrant.shared, reference = self._inputs(entrant)
-            bench.progress.say(f"  {name}: first step" + (" (a first compile takes a minute)" * _compiles(entrant)))
-            checked = checked_job(entrant.job, self._baseline.job) if reference else None
-            with bench.opened(entrant, checked) as (worker, entrant.first_step_s):
-                if reference:
-                    self._check(worker, entrant, reference)
-                    if bench.suite.parity_steps:
-                        self._parity.check(worker, entrant)
-                bench.progress.show(f"  {name}: warming up")
-                entrant.pace = _pilot(bench, worker)
-                bench.facts(worker, entrant)
+            try:
+                self._prepare(entrant, checked=self._checked)
+            except NotTimedError as failure:
+                if not (failure.verdict == "mismatch" and self._checked and entrant.contender.checkout):
+                    raise
+                # A revision that computes something else is timed all the same, from weights of its own.
+                entrant.difference = failure.reason.removesuffix(MISMATCH_REMEDY)
+                self._prepare(entrant, checked=False)
 
-    def _inputs(self, entrant: Entrant) -> tuple[str, Reference | None]:
+    def _prepare(self, entrant: Entrant, *, checked: bool) -> None:
+        bench, name = self._bench, entrant.contender.name
+        reference = None
+        if entrant.contender.model:
+            entrant.shared, reference = self._inputs(entrant, checked=checked)
+        bench.progress.say(f"  {name}: first step" + (" (a first compile takes a minute)" * _compiles(entrant)))
+        with bench.opened(entrant, checked_job(entrant.job, self._baseline.job) if reference else None) as opened:
+            worker, seconds = opened
+            entrant.first_step_s = entrant.first_step_s or seconds  # a second try finds the cache filled
+            if reference:
+                self._check(worker, entrant, reference)
+                if bench.suite.parity_steps:
+                    self._parity.check(worker, entrant)
+            bench.progress.show(f"  {name}: warming up")
+            entrant.pace = _pilot(bench, worker)
+            bench.facts(worker, entrant)
+
+    def _inputs(self, entrant: Entrant, *, checked: bool) -> tuple[str, Reference | None]:
         """Checked contenders all start from the baseline's model; others share with those of the same model."""
-        owner = self._baseline if self._checked else entrant
+        owner = self._baseline if checked else entrant
         workload = owner.job.model
-        key = (workload.model, workload.input_shape, workload.num_classes)
+        key = (workload.model, workload.input_shape, workload.num_classes, owner.contender.checkout, checked)
         # The reference also holds the stock framework's own error, which depends on the precision.
-        precision = entrant.job.precision if self._checked else "fp32"
+        precision = entrant.job.precision if checked else "fp32"
         if (key, precision) not in self._shared:
-            self._bench.progress.say("  making weights and batches" + ", and the float64 step" * self._checked)
+            self._bench.progress.say("  making weights and batches" + ", and the float64 step" * checked)
             folder = mkdtemp(dir=self._folder)
             job, probe = replace(owner.job, precision=precision), None
-            if self._checked:
+            if checked:
                 job, probe = checked_job(job, job), plan_probe(job, job)
             with closing(self._bench.pool.start(_on_torch(owner.contender))) as worker:
                 reference = self._bench.call(worker, "share", job=job, shared=folder, probe=probe)

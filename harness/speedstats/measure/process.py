@@ -30,7 +30,14 @@ class NotTimedError(Exception):
 class Program:
     """A process in a session of its own, which a Ctrl-C does not reach. `title` is what messages call it."""
 
-    def __init__(self, title: str, command: list[str], variables: dict[str, str], lent: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        title: str,
+        command: list[str],
+        variables: dict[str, str],
+        lent: Iterable[int] = (),
+        folder: str | None = None,
+    ) -> None:
         self._title, self._log = title, _new_log()
         try:
             self._process = subprocess.Popen(
@@ -41,6 +48,7 @@ class Program:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=list(lent),
+                cwd=folder,
                 start_new_session=True,
             )
         except OSError as error:
@@ -59,6 +67,16 @@ class Program:
         self._kill()
         how = "timed out" if timed_out else ending(self._process.returncode)
         return NotTimedError("error", f"{self._title} {how} while starting{_last_output(self._log)}")
+
+    def finish(self, timeout: float) -> None:
+        """Wait for its end, and end what it leaves running. Raises unless it has succeeded."""
+        try:
+            how = self._process.wait(timeout) and ending(self._process.returncode)
+        except subprocess.TimeoutExpired:
+            how = f"timed out after {timeout:g} s"
+        signal_group(self._process.pid, signal.SIGKILL)
+        if how:
+            raise NotTimedError("error", f"{self._title} {how}{_last_output(self._log)}")
 
     def close(self) -> None:
         self._kill()
@@ -176,7 +194,7 @@ class Worker:
         with suppress(ProcessLookupError):
             os.kill(self._pid, signal.SIGUSR1)
         time.sleep(0.2)
-        limit = "step_timeout" if name == "turn" else "start_timeout"
+        limit = "step_timeout" if name in ("turn", "profile") else "start_timeout"
         reason = f"the worker timed out: no answer within the {limit} of {timeout:g} s{_last_output(self._log)}"
         self.close()
         return NotTimedError("error", reason)

@@ -9,6 +9,7 @@ from typing import Any
 
 from speedstats.measure.process import NotTimedError, Worker
 from speedstats_models.contract.messages import Facts, Outcome
+from speedstats_models.contract.profiles import Profile
 
 
 class Ranks:
@@ -87,4 +88,9 @@ def _merge_facts(accounts: list[Facts]) -> Facts:
     )
 
 
-_MERGERS: dict[str, Any] = {"open": max, "outcome": _merge_outcomes, "facts": _merge_facts}
+def _merge_profiles(profiles: list[Profile]) -> Profile:
+    """The rank that waited least is the one that the others were waiting for."""
+    return min(profiles, key=lambda profile: profile.ms_in("communication"))
+
+
+_MERGERS: dict[str, Any] = {"open": max, "outcome": _merge_outcomes, "facts": _merge_facts, "profile": _merge_profiles}

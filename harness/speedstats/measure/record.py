@@ -107,8 +107,8 @@ def _key(case: Case, candidate: str) -> tuple[str, str]:
 
 
 def _sources(suite: Suite) -> dict[str, str]:
-    places = ((each.model or each.step or "").rpartition(":")[0] for each in suite.contenders)
-    return {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in places if file.endswith(".py")}
+    files = filter(None, (each.factory_file for each in suite.contenders))
+    return {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in files}
 
 
 def new_folder(now: datetime, root: Path = DEFAULT_FOLDER) -> Path:

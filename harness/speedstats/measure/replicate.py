@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from math import ceil
 
 from speedstats.measure.bench import Bench, failure_of
@@ -18,18 +19,11 @@ def run_replicate(
     workers: dict[Entrant, AnyWorker] = {}
     first_steps: dict[Entrant, float] = {}
     turns: dict[Entrant, list[Turn]] = {side: [] for side in sides}
-
-    def each_side(action: Callable[[Entrant], None]) -> None:
-        for side in bench.random.sample(sides, len(sides)):
-            if not (side.failure or baseline.failure or all(candidate.failure for candidate in candidates)):
-                with failure_of(side):
-                    action(side)
+    each_side = partial(in_random_order, bench, baseline, candidates)
 
     def start(side: Entrant) -> None:
         workers[side], first_steps[side] = stack.enter_context(bench.opened(side))
-        # Where slow steps recur, timing starts at a random point between two, so that they get their true share.
-        warmup = side.pace.warmup_steps + bench.random.randrange(side.pace.spacing)
-        bench.turn(workers[side], ceil(warmup / side.pace.repeat), side.pace.repeat)
+        warm_up(bench, workers[side], side)
 
     def take_turn(side: Entrant) -> None:
         began = bench.clock()
@@ -46,3 +40,19 @@ def run_replicate(
         for _ in range(plan_rounds(1000 * (bench.clock() - began) / sum(side.pace.turn_ms for side in sides))):
             each_side(take_turn)
         each_side(finish)
+
+
+def in_random_order(
+    bench: Bench, baseline: Entrant, candidates: list[Entrant], action: Callable[[Entrant], None]
+) -> None:
+    """Do it for each side that has not failed, as long as there is anything to compare."""
+    for side in bench.random.sample([baseline, *candidates], 1 + len(candidates)):
+        if not (side.failure or baseline.failure or all(candidate.failure for candidate in candidates)):
+            with failure_of(side):
+                action(side)
+
+
+def warm_up(bench: Bench, worker: AnyWorker, side: Entrant) -> None:
+    """Where slow steps recur, it ends at a random point between two, so that they get their true share."""
+    steps = side.pace.warmup_steps + bench.random.randrange(side.pace.spacing)
+    bench.turn(worker, ceil(steps / side.pace.repeat), side.pace.repeat)

@@ -1,7 +1,8 @@
 """Runs a suite, case by case."""
 
 import time
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,12 +16,14 @@ from speedstats.measure.progress import Progress
 from speedstats.measure.record import Record
 from speedstats.measure.tenancy import machine_lock, scratch_folder, termination_as_interrupt
 from speedstats.suite.plan import count_intervals, plan_cases
-from speedstats.suite.schema import Suite
-from speedstats.suite.shards import plan_work
+from speedstats.suite.schema import Contender, Suite
+from speedstats.suite.shards import Work, plan_work
 from speedstats.verdict.estimate import error_rate
 from speedstats.verdict.explanation import Explain
-from speedstats_reports.result import Result
+from speedstats_reports.result import Case, Comparison, Environment, Result
 from speedstats_reports.text import case_label
+
+Measure = Callable[[Bench, Case, list[Contender]], Iterator[Comparison]]
 
 
 def run_suite(
@@ -34,33 +37,49 @@ def run_suite(
 ) -> Result:
     """Measure the suite into `out`. After Ctrl-C or SIGTERM the result holds the comparisons that were finished."""
     listed, suite = suite.candidates, with_interpreters(suite)
-    cases = plan_cases(suite)
-    work, shard = plan_work(suite, cases, part)
-    device = choose_device(suite.device)
-    check_gpu_count(device, max(case.world_size for case, _ in work), "lower `matrix.world_size`")
-    environment = describe_machine(device, suite.settings)
+    work, shard = plan_work(suite, plan_cases(suite), part)
     progress = Progress(quiet=quiet)
     for name in sorted({each.name for each in listed} - {each.name for each in suite.candidates}):
         progress.say(f"{name} is left out; it joins after `{INSTALL_COMMAND}`")
-    began = time.monotonic()
-    with termination_as_interrupt(), machine_lock(progress), scratch_folder() as scratch:
+    with open_bench(suite, work, progress) as (bench, environment):
         record = Record(suite, work, shard, environment, out, resume=resume)
-        try:
-            with closing((KeepingPool if suite.keep_workers else Pool)(suite, environment.variables)) as pool:
-                rate = error_rate(count_intervals(suite, cases))
-                bench = Bench(suite, device, pool, scratch, progress, rate, clock=lambda: time.monotonic() - began)
-                bench = replace(bench, explain=explain, out=record.file.parent)
-                for number, (case, planned) in enumerate(work, 1):
-                    if not (candidates := [each for each in planned if not record.has(case, each.name)]):
-                        continue
-                    progress.say(f"case {number} of {len(work)}: {case_label(case)}")
-                    pool.new_case(case.world_size)
-                    for comparison in measure_case(bench, case, candidates):
-                        record.add(comparison)
-                        progress.say(f"  {comparison.candidate}: {comparison.verdict}")
-        except KeyboardInterrupt:
-            progress.say("interrupted; the same command with --resume continues")
-        finally:
-            record.save()
-    progress.say(f"wrote {record.file}")
+        interrupted = "interrupted; the same command with --resume continues"
+        fill_record(record, replace(bench, explain=explain), work, measure_case, interrupted)
     return record.result
+
+
+@contextmanager
+def open_bench(suite: Suite, work: Work, progress: Progress) -> Iterator[tuple[Bench, Environment]]:
+    """Takes the machine. However it is left, no process or scratch file stays."""
+    device = choose_device(suite.device)
+    check_gpu_count(device, max(case.world_size for case, _ in work), "lower `matrix.world_size`")
+    environment = describe_machine(device, suite.settings)
+    rate = error_rate(count_intervals(suite, plan_cases(suite)))
+    began = time.monotonic()
+    with (
+        termination_as_interrupt(),
+        machine_lock(progress),
+        scratch_folder() as scratch,
+        closing((KeepingPool if suite.keep_workers else Pool)(suite, environment.variables)) as pool,
+    ):
+        yield Bench(suite, device, pool, scratch, progress, rate, clock=lambda: time.monotonic() - began), environment
+
+
+def fill_record(record: Record, bench: Bench, work: Work, measure: Measure, interrupted: str = "interrupted") -> None:
+    """Measure what the record lacks. It is saved however that ends."""
+    bench, progress = replace(bench, out=record.file.parent), bench.progress
+    try:
+        for number, (case, planned) in enumerate(work, 1):
+            if not (candidates := [each for each in planned if not record.has(case, each.name)]):
+                continue
+            progress.say(f"case {number} of {len(work)}: {case_label(case)}")
+            bench.pool.new_case(case.world_size)
+            for comparison in measure(bench, case, candidates):
+                record.add(comparison)
+                progress.say(f"  {comparison.candidate}: {comparison.verdict}")
+    except KeyboardInterrupt:
+        progress.say(interrupted)
+    finally:
+        bench.pool.close()
+        record.save()
+    progress.say(f"wrote {record.file}")

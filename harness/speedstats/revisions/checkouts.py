@@ -1,9 +1,11 @@
 """The revisions of one run: each is laid out and built once, and a contender is pinned to it."""
 
 import os
-import subprocess
+import shlex
+import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,12 @@ from typing import Any
 from speedstats.errors import RunError
 from speedstats.measure.bench import Bench
 from speedstats.measure.case import measure_case
-from speedstats.measure.process import run_to_end
-from speedstats.revisions.repository import REDIRECTING_VARIABLES, GitError, Repository
+from speedstats.measure.pool import PARENT_PACKAGES
+from speedstats.measure.process import NotTimedError, Program
+from speedstats.revisions.repository import GitError, Repository
 from speedstats.revisions.worktrees import lay_out_commit, lay_out_working_tree
 from speedstats.suite.schema import UNNAMED, Contender
-from speedstats_models.contract.checkout import Checkout
+from speedstats_models.contract.checkout import Checkout, find_package
 from speedstats_reports.result import Case, Comparison
 from speedstats_reports.text import short_commit
 
@@ -29,7 +32,7 @@ class Checkouts:
         self._made: dict[str | None, Checkout] = {}
         self._count = 0
         files = {Path(file) for each in bench.suite.contenders if (file := each.factory_file)}
-        self._files = {file for file in files if file.is_relative_to(repository.root)}
+        self._files = {file.relative_to(repository.root) for file in files if file.is_relative_to(repository.root)}
 
     def get(self, revision: str | None) -> Checkout:
         if revision not in self._made:
@@ -61,17 +64,27 @@ class Checkouts:
         else:
             lay_out_working_tree(root, tree, records)
         if suite.setup:
-            self._bench.progress.say(f"setting up {name}: {subprocess.list2cmdline(suite.setup)}")
-            # `python` is the one that runs us, whether or not its environment is activated.
-            variables = {key: value for key, value in os.environ.items() if key not in REDIRECTING_VARIABLES}
-            variables |= {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}
-            if problem := run_to_end(suite.setup, tree, variables | {"PWD": str(tree)}, suite.start_timeout):
-                raise RunError(f"the `setup` of {name} {problem}")
-        lent = sorted(str(file) for file in self._files if not (tree / file.relative_to(root)).is_file())
-        for file in map(Path, lent):
-            if self._repository.tracks(file):
-                raise RunError(f"{name} has no {file.relative_to(root)}, which the suite names")
-        return Checkout(name, str(root), str(tree), f"{folder}-cache", tuple(lent))
+            self._set_up(suite.setup, tree, name)
+        lent = sorted(file for file in self._files if not (tree / file).is_file())
+        for file in lent:
+            if self._repository.tracks(root / file):
+                raise RunError(f"{name} has no {file}, which the suite names")
+            (tree / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(root / file, tree / file)
+        imported = {*PARENT_PACKAGES, *(module.partition(".")[0] for module in suite.preload)}
+        held = {package: place / package for package in imported if (place := find_package(tree, package))}
+        models = str(held["speedstats_models"]) if "speedstats_models" in held else None
+        return Checkout(name, str(root), str(tree), f"{folder}-cache", tuple(map(str, lent)), bool(held), models)
+
+    def _set_up(self, command: list[str], tree: Path, name: str) -> None:
+        self._bench.progress.say(f"setting up {name}: {shlex.join(command)}")
+        # `python` is the one that runs us, whether or not its environment is activated.
+        variables = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]), "PWD": str(tree)}
+        try:
+            with closing(Program(command[0], command, variables, folder=str(tree))) as program:
+                program.finish(self._bench.suite.start_timeout)
+        except NotTimedError as failure:
+            raise RunError(f"the `setup` of {name} failed: {failure.reason}") from None
 
     def _pinned(self, contender: Contender, checkout: Checkout, name: str) -> Contender:
         def moved(text: str) -> str:
@@ -80,7 +93,7 @@ class Checkouts:
             return str(Path(checkout.tree) / Path(text).relative_to(self._repository.root))
 
         own: dict[str, Any] = {"name": name}
-        if (file := contender.factory_file) and file not in checkout.lent:
+        if file := contender.factory_file:
             key = "model" if contender.model else "step"
             own[key] = moved(file) + getattr(contender, key).removeprefix(file)
         if contender.python and Path(moved(contender.python)).exists():  # an ignored environment serves all revisions

@@ -1,11 +1,13 @@
 """Times each of a suite's contenders at one revision against itself at another."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
 from speedstats.errors import ConfigError
 from speedstats.measure.bench import Bench
+from speedstats.measure.progress import Progress
 from speedstats.measure.record import Record, new_folder
 from speedstats.measure.run import fill_record, open_bench
 from speedstats.revisions.checkouts import Checkouts
@@ -14,6 +16,7 @@ from speedstats.revisions.repository import Repository, git
 from speedstats.suite.plan import plan_cases
 from speedstats.suite.schema import Contender, Suite
 from speedstats.suite.shards import plan_work
+from speedstats.verdict.explanation import Explain
 from speedstats_models.contract.cache import cache_dir
 from speedstats_reports.result import Case, Comparison, Result, Revision
 
@@ -31,10 +34,11 @@ def compare_revisions(
 ) -> Result:
     """`base` and `head` are hashes; no `head` means the working tree."""
     work, shard = plan_work(suite, plan_cases(suite), part)
-    with open_bench(suite, work) as (bench, environment):
-        record = Record(suite, work, shard, environment, out or results_folder(), resume=False)
+    with open_bench(suite, work, Progress()) as (bench, environment):
+        revision = _describe(repository, head)  # before `out` is made, which may lie in the checkout
+        record = Record(suite, work, shard, environment, out or _results_folder(), resume=False)
         result = record.result
-        result.base, result.revision = repository.revision(base), _describe(repository, head)
+        result.base, result.revision = repository.revision(base), revision
         result.sources, result.numerics_accepted = {}, accept_numerics
         checkouts = Checkouts(repository, bench)
 
@@ -47,7 +51,7 @@ def compare_revisions(
     return result
 
 
-def results_folder() -> Path:
+def _results_folder() -> Path:
     """Outside the checkout, which stays as it is."""
     try:
         return new_folder(datetime.now(timezone.utc), cache_dir() / "results")

@@ -10,8 +10,8 @@ from speedstats.errors import ConfigError
 from speedstats_reports.result import Revision
 from speedstats_reports.text import one_line, short_commit
 
-# A git hook is started with these, and they would turn our commands on the user's own index.
-REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+# A git hook is started with these, and they would turn our commands, and a `setup`, on the user's own index.
+_REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.sparseCheckout=false", "core.splitIndex=false")
 _DEEPEN = "this clone is shallow: run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`"
 
@@ -23,9 +23,8 @@ class GitError(ConfigError):
 def git(folder: Path, *arguments: str) -> str:
     settings = (part for setting in _SETTINGS for part in ("-c", setting))
     command = ["git", "--no-optional-locks", "--literal-pathspecs", *settings, *arguments]
-    variables = {name: value for name, value in os.environ.items() if name not in REDIRECTING_VARIABLES}
     try:
-        answer = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
+        answer = subprocess.run(command, cwd=folder, capture_output=True, check=False)
     except OSError as error:
         raise GitError(f"cannot run git: {error.strerror}") from None
     if answer.returncode:
@@ -39,6 +38,8 @@ class Repository:
 
     @classmethod
     def here(cls) -> "Repository":
+        for name in _REDIRECTING_VARIABLES:
+            os.environ.pop(name, None)
         try:
             return cls(Path(git(Path.cwd(), "rev-parse", "--show-toplevel")).resolve())
         except GitError as error:
@@ -60,7 +61,7 @@ class Repository:
         return git(self.root, "rev-parse", f"{commit}^@").split()
 
     def line(self, first: str, last: str) -> list[str]:
-        """The commits from `first` to `last`, each a parent of the next: the first parent, wherever that leads there."""
+        """The commits from `first` to `last`, each a parent of the next: its first, wherever that leads there."""
         rows = git(self.root, "rev-list", "--parents", "--ancestry-path", f"{first}..{last}", "--").splitlines()
         parents = {commit: rest for commit, *rest in map(str.split, rows)}
         if last not in parents:
@@ -70,16 +71,23 @@ class Repository:
             line.append(next(each for each in parents[line[-1]] if each in parents or each == first))
         return line[::-1]
 
+    def branch(self, trunk: str, tip: str) -> list[str]:
+        """The line from where `tip` left `trunk` to `tip`. Empty if it brings nothing new, or shares no history."""
+        try:
+            return self.line(self.merge_base(trunk, tip), tip)
+        except ConfigError:
+            return []
+
     def title(self, commit: str) -> str:
         return f"{short_commit(commit)} ({one_line(self._show(commit, '%s'))})"
 
     def revision(self, commit: str) -> Revision:
         return Revision(commit=commit, date=datetime.fromtimestamp(int(self._show(commit, "%ct")), timezone.utc))
 
-    def holds(self, commit: str, path: Path) -> bool:
-        return bool(git(self.root, "ls-tree", commit, "--", str(path)))
-
-    def read(self, commit: str, path: Path) -> bytes:
+    def read(self, commit: str, path: Path) -> bytes | None:
+        """None if the commit has no such file."""
+        if not git(self.root, "ls-tree", commit, "--", str(path)):
+            return None
         return os.fsencode(git(self.root, "cat-file", "blob", f"{commit}:{path.relative_to(self.root)}"))
 
     def tracks(self, path: Path) -> bool:

@@ -13,8 +13,8 @@ from speedstats_reports.result import Comparison
 PATIENCE = 6.0  # times the suite's budget, for a verdict that stays unsure
 _ATTEMPTS = 2
 
-# Times the second commit against the first, at a threshold. None if it does not run.
-Measure = Callable[[str, str, float], Comparison | None]
+# Times the second commit against the first, at a threshold; the flag marks a suspect's. None if it does not run.
+Measure = Callable[[str, str, float, bool], Comparison | None]
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,15 @@ def search(line: list[str], speed: float, gate: float, measure: Measure) -> list
     halfway, broken = sqrt(speed), set[str]()
     for _ in range(_ATTEMPTS):  # one wrong turn leads to a suspect that is not confirmed
         fast, slow, speed_before = _narrow(line, halfway, measure, broken)
-        finding = Finding(line[fast], line[fast + 1 : slow + 1], measure(line[fast], line[slow], max(gate, halfway)))
+        finding = Finding(
+            line[fast], line[fast + 1 : slow + 1], measure(line[fast], line[slow], max(gate, halfway), True)
+        )
         if finding.confirmed:
             break
     else:
         return [finding]
     # A smaller step may lie before this one.
-    if speed_before < gate and (ends := measure(line[0], line[fast], gate)) and ends.verdict == "fail":
+    if speed_before < gate and (ends := measure(line[0], line[fast], gate, False)) and ends.verdict == "fail":
         assert ends.relative_speed
         earlier = search(line[: fast + 1], ends.relative_speed, gate, measure)
         return [*(each for each in earlier if each.confirmed), finding]
@@ -58,7 +60,7 @@ def _narrow(line: list[str], threshold: float, measure: Measure, broken: set[str
         # Commits break in runs, so keep away from those that did, as from the ends.
         known = [fast, slow, *(index for index in range(fast, slow) if line[index] in broken)]
         middle = max(untried, key=lambda index: min(abs(index - each) for each in known))
-        comparison = measure(line[0], line[middle], threshold)
+        comparison = measure(line[0], line[middle], threshold, False)
         if not (comparison and comparison.relative_speed):
             broken.add(line[middle])
         elif comparison.relative_speed < threshold:

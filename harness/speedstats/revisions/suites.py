@@ -1,6 +1,6 @@
 """Finds and reads the suite of a compare or a bisect."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from speedstats.errors import ConfigError
@@ -15,22 +15,21 @@ from speedstats.suite.tree import Node, parse_tree, read_tree
 from speedstats_reports.text import short_commit
 
 
-def read_suite(
-    repository: Repository, name: str | None, overrides: Iterable[str], *, has_model: bool, at: str | None = None
-) -> Suite:
-    """Without a name: the repository's own, or else a plain step of `--model`, or else `quick`.
+def read_suite(repository: Repository, name: str | None, overrides: Sequence[str], *, at: str | None = None) -> Suite:
+    """Without a name: the repository's own, or else a plain step of the overrides' workload, or else `quick`.
 
     With `at`, a suite inside the repository is read as that commit has it.
     """
     own = repository.root / SUITE_FILE
-    if not name and (own.is_file() or (at and repository.holds(at, own))):
+    if not name and (own.is_file() or (at and repository.read(at, own))):
         name = str(own)
-    if not name and has_model:
-        tree = Node({}, "--model", Path.cwd())
+    if not name and any(each.lower().startswith(("workload.model=", "workload.step=")) for each in overrides):
+        tree = Node({}, "the command line", Path.cwd())
     else:
         file = find_config(name or "quick", "suites")
         tree = (at and _committed(repository, at, file)) or read_tree(file)
-    return with_interpreters(build_suite(tree, overrides, revisions=True))
+    suite = with_interpreters(build_suite(tree, overrides, revisions=True))
+    return suite.model_copy(update={"keep_workers": False})  # a worker enters one revision, for good
 
 
 def _committed(repository: Repository, commit: str, file: Path) -> Node | None:

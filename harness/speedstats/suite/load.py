@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from speedstats.suite.overrides import apply_overrides
 from speedstats.suite.rules import check_suite
-from speedstats.suite.schema import ModelKeys, Suite
+from speedstats.suite.schema import UNNAMED, ModelKeys, Suite
 from speedstats.suite.shipped import find_config
 from speedstats.suite.tree import Node, read_tree
 from speedstats.suite.typed import tidy, validate
@@ -12,7 +12,12 @@ from speedstats.suite.typed import tidy, validate
 
 def load_suite(name: str, overrides: Iterable[str] = ()) -> Suite:
     """`name` is a path or the name of a shipped suite."""
-    tree = tidy(apply_overrides(read_tree(find_config(name, "suites")), overrides), Suite)
+    return build_suite(read_tree(find_config(name, "suites")), overrides)
+
+
+def build_suite(tree: Node, overrides: Iterable[str], *, revisions: bool = False) -> Suite:
+    """With `revisions`, every contender is a candidate, to be compared with itself. The baseline repeats the first."""
+    tree = tidy(apply_overrides(tree, overrides), Suite)
     if not tree.value:
         raise tree.refuse("the suite is empty; it needs a workload, a baseline and candidates")
     entries = dict(tree.value)
@@ -25,14 +30,25 @@ def load_suite(name: str, overrides: Iterable[str] = ()) -> Suite:
         entries["matrix"] = entries.get("matrix", precision).holding(
             matrix | {"precision": precision.holding([precision])}
         )
+    if revisions:
+        listed = _contenders(entries) or [tree.holding({"name": tree.holding(UNNAMED)})]
+        entries |= {"baseline": listed[0], "candidates": entries.get("candidates", tree).holding(listed)}
     if "baseline" in entries:
         entries["baseline"] = _contender(workload, entries["baseline"])
     if (candidates := entries.get("candidates")) and candidates.value:
         entries["candidates"] = candidates.holding([_contender(workload, each) for each in candidates.value])
     tree = tree.holding(entries)
     suite = validate(tree, Suite)
-    check_suite(suite, tree)
+    check_suite(suite, tree, revisions=revisions)
     return suite
+
+
+def _contenders(entries: dict[str, Node]) -> list[Node]:
+    baseline, candidates = entries.get("baseline"), entries.get("candidates")
+    return [
+        *([baseline] if baseline and baseline.value is not None else []),
+        *((candidates and candidates.value) or []),
+    ]
 
 
 def _entries(node: Node | None) -> dict[str, Node]:

@@ -9,22 +9,23 @@ from speedstats.suite.typed import find, nearest
 MOST_COMPARISONS = 10_000
 
 
-def check_suite(suite: Suite, tree: Node) -> None:
+def check_suite(suite: Suite, tree: Node, *, revisions: bool = False) -> None:
+    """With `revisions` a contender is compared with itself alone, and the baseline only repeats the first."""
     nodes = [tree.value["baseline"], *tree.value["candidates"].value]
     names: dict[str, Node] = {}
-    for contender, node in zip(suite.contenders, nodes, strict=True):
+    for contender, node in list(zip(suite.contenders, nodes, strict=True))[1 if revisions else 0 :]:
         if contender.name in names:
             raise find(node, "name").refuse(f"`{contender.name}` is taken ({names[contender.name].where})")
         names[contender.name] = node
         check_contender(contender, node)
-        _check_against_suite(suite, contender, node)
+        _check_against_suite(suite, contender if revisions else suite.baseline, contender, node)
     matrix = suite.matrix
     axes = (matrix.batch_size, matrix.world_size, matrix.precision, matrix.schedule, *matrix.args.values())
     if (count := len(suite.candidates) * prod(len(axis) for axis in axes if axis)) > MOST_COMPARISONS:
         raise find(tree, "matrix").refuse(f"{count:,} comparisons; the limit is {MOST_COMPARISONS:,}")
     if suite.parity_steps and not (suite.numerics == "check" and suite.baseline.model and suite.baseline.backward):
         raise find(tree, "parity_steps").refuse("needs a `model` that is trained, and `numerics: check`")
-    if suite.baseline.optional:
+    if suite.baseline.optional and not revisions:
         raise find(tree, "baseline", "optional").refuse("only a candidate can be left out")
     needs_fresh = any(each.max_compile_time or each.max_peak_memory_mb for each in (suite.gate, *suite.gate.cases))
     if suite.keep_workers and (needs_fresh or any(contender.model for contender in suite.contenders)):
@@ -44,7 +45,7 @@ def check_contender(contender: Contender, node: Node) -> None:
         raise find(node, "optimizer", "fused").refuse("selects the framework's optimizer, so it needs `ops: stock`")
 
 
-def _check_against_suite(suite: Suite, contender: Contender, node: Node) -> None:
+def _check_against_suite(suite: Suite, baseline: Contender, contender: Contender, node: Node) -> None:
     if suite.matrix.args and contender.model:
         raise find(node, "model").refuse("`matrix.args` needs a `step` workload")
     for key in sorted(suite.matrix.args.keys() & contender.args.keys()):
@@ -55,9 +56,9 @@ def _check_against_suite(suite: Suite, contender: Contender, node: Node) -> None
         raise find(node, "backward").refuse("differs from the baseline's; a suite times either training or inference")
     if suite.numerics == "check":
         for key in ("input_shape", "num_classes"):
-            if contender.model and suite.baseline.model and getattr(contender, key) != getattr(suite.baseline, key):
+            if contender.model and baseline.model and getattr(contender, key) != getattr(baseline, key):
                 raise find(node, key).refuse("differs from the baseline's; if that is meant, say `numerics: skip`")
-        if bool(contender.model) != bool(suite.baseline.model):
+        if bool(contender.model) != bool(baseline.model):
             raise node.refuse("a `model` cannot be checked against a `step`; if that is meant, say `numerics: skip`")
 
 

@@ -2,14 +2,16 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from speedstats.suite.typed import Section
-from speedstats.suite.values import Count, Duration, Environment, FactoryName, Interpreter, ModelName, Positive
+from speedstats.suite.values import Command, Count, Duration, Environment, FactoryName, Interpreter, ModelName, Positive
+from speedstats_models.contract.checkout import Checkout
 from speedstats_models.contract.job import Framework, Mode, ModelWorkload, Ops, Precision, StepWorkload
 from speedstats_models.contract.optimization import Optimizer, Schedule
 
 DeviceChoice = Literal["auto", "cuda", "cpu"]
+UNNAMED = "head"  # the one contender of a suite that names none, when revisions are compared
 
 
 class ModelKeys(Section):
@@ -50,6 +52,22 @@ class Contender(Workload):
     env: Environment = Field(default_factory=dict)
     python: Interpreter | None = None
     optional: bool = False
+    _checkout: Checkout | None = PrivateAttr(None)
+
+    @property
+    def checkout(self) -> Checkout | None:
+        """Its revision, in `compare` and `bisect`."""
+        return self._checkout
+
+    @property
+    def factory_file(self) -> str | None:
+        file = (self.model or self.step or "").rpartition(":")[0]
+        return file if file.endswith(".py") else None
+
+    def at(self, checkout: Checkout, **changes: Any) -> "Contender":
+        pinned = self.model_copy(update=changes)
+        pinned._checkout = checkout
+        return pinned
 
     def workload(self, case_args: dict[str, Any]) -> ModelWorkload | StepWorkload:
         return StepWorkload(self.step, self.args | case_args) if self.step else self.model_workload()
@@ -117,6 +135,7 @@ class Suite(Section):
     device: DeviceChoice = "auto"
     settings: Settings = Settings()
     preload: list[str] = Field(default_factory=list)
+    setup: Command | None = None
     keep_workers: bool = False
 
     @property

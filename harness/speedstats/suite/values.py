@@ -70,6 +70,13 @@ def _environment(variables: dict[str, str]) -> dict[str, str]:
     return variables
 
 
+def _command(arguments: list[str]) -> list[str]:
+    if not arguments or "\0" in "".join(arguments) or (len(arguments) == 1 and " " in arguments[0]):
+        raise ValueError("expected a list of arguments, such as [make, -j4]; no shell reads it")
+    return arguments
+
+
+Command = Annotated[list[str], AfterValidator(_command)]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Duration = Annotated[float, Field(gt=0, le=_LONGEST), BeforeValidator(seconds)]  # in seconds

@@ -106,7 +106,7 @@ class Results:
                 args={key: value for key, value in apart.items() if value},
             ),
             workload=model,
-            baseline="eager",
+            baseline="eager" if "baseline_ms" in fields else "",  # without one, history follows the speed itself
             baseline_workload=model,
             candidate=case.run.mode,
             framework="torch" if self._ours else "paddle",

@@ -13,6 +13,7 @@ from typing import Any, get_args, get_origin
 from speedstats_models.contract.job import Job, ModelWorkload, StepWorkload
 from speedstats_models.contract.messages import Facts, Outcome, Probe, Reference
 from speedstats_models.contract.optimization import Optimizer, Schedule
+from speedstats_models.contract.profiles import Profile
 from speedstats_models.contract.training import Data, Profiling, Source, Training
 
 _LENGTH = struct.Struct("!I")
@@ -22,7 +23,7 @@ _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Job, ModelWorkload, StepWorkload, Optimizer, Schedule),
-        *(Facts, Outcome, Probe, Reference),
+        *(Facts, Outcome, Probe, Profile, Reference),
         *(Training, Data, Profiling, Source),
     )
 }

@@ -1,5 +1,7 @@
 """Failures that are explained to the user by their message alone."""
 
+MISMATCH_REMEDY = ". If that is meant, say `numerics: skip`"
+
 
 class UnsupportedError(RuntimeError):
     """This machine or framework cannot do what was asked. The message names the remedy."""

@@ -9,6 +9,8 @@ from speedstats_models.contract.job import Job
 WEIGHTS_FILE = "weights.npz"  # as the model's author starts it; these are timed
 CALM_WEIGHTS_FILE = "calm_weights.npz"  # well conditioned, for the numerics check
 BATCHES_FILE = "batches.npz"  # each batch is that of all ranks together
+FACTORY_BATCHES_FILE = "batches.pt"  # in their place where the factory supplies batches: its first, for each rank
+FIRST_BATCH = "first batch"  # among the settings of a worker that draws a factory's batches: their shapes
 
 OUTPUT = "output"  # the one entry in the updates file of a step without backward
 
@@ -53,6 +55,7 @@ class Facts:
     device_name: str | None = None
     source: str | None = None  # where the model's code came from
     proof: str | None = None  # evidence that the mode took effect
+    revision: str | None = None  # evidence of the revision that it ran
     weights_digest: str | None = None  # where several ranks train: it must be the same on all
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

@@ -1,16 +1,22 @@
 """One adapter for each training framework. A framework is imported only when a job names it."""
 
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
 from speedstats_models.contract.job import Job
 from speedstats_models.contract.messages import Facts, Outcome, Probe
+from speedstats_models.contract.profiles import Profile
 
 _ADAPTERS = {
     "torch": "speedstats_models.frameworks.pytorch.timed",
     "oneflow": "speedstats_models.frameworks.oneflow.timed",
 }
+
+
+# Takes a step that waits for the device, how often to run it, and a folder for the profiler's own record.
+RunProfiled = Callable[[Callable[[], object], int, Path], Profile]
 
 
 class Timed(Protocol):
@@ -23,6 +29,9 @@ class Timed(Protocol):
 
     def facts(self) -> Facts:
         """Account for the steps so far, or raise if they were not what the job asked for."""
+
+    def profiler(self) -> RunProfiled:
+        """Prepare the step for profiling, once. It is not fit for timing afterwards."""
 
 
 class TimedTraining(Timed, Protocol):

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from speedstats_models.contract.errors import MismatchError
+from speedstats_models.contract.errors import MISMATCH_REMEDY, MismatchError, UnsupportedError
 from speedstats_models.contract.job import Job
 from speedstats_models.contract.launch import rank
-from speedstats_models.contract.messages import BATCHES_FILE, OUTPUT, Probe
+from speedstats_models.contract.messages import BATCHES_FILE, FACTORY_BATCHES_FILE, OUTPUT, Probe
 from speedstats_models.nets.probe import WIDTH
 
 Array = NDArray[Any]
@@ -24,6 +24,8 @@ def save_arrays(file: Path, arrays: Mapping[str, Any]) -> str:
 
 def own_batches(job: Job, shared: Path) -> list[tuple[Array, Array]]:
     """This rank's part of each batch. Copies, since a loader yields no views and compiled code tells the two apart."""
+    if (shared / FACTORY_BATCHES_FILE).exists():
+        raise UnsupportedError("a factory's own batches run on torch only")
     index = rank() if job.world_size > 1 else 0
     with np.load(shared / BATCHES_FILE) as archive:
         inputs, labels = (np.split(archive[name], job.world_size, axis=1)[index] for name in ("inputs", "labels"))
@@ -92,4 +94,4 @@ def _pair(own: list[str], shared: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _other_model(difference: str) -> MismatchError:
-    return MismatchError(f"not the baseline's model: {difference}. If that is meant, say `numerics: skip`")
+    return MismatchError(f"not the baseline's model: {difference}{MISMATCH_REMEDY}")

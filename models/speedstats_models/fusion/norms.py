@@ -15,15 +15,15 @@ FUSED_CLASSES: dict[type, type[nn.Module]] = {
 }
 
 
-def original_class(module: nn.Module) -> type[nn.Module]:
+def original_class(module: nn.Module) -> Any:
     """The module's class before its `forward` was rewritten."""
     return getattr(type(module), "_unfused_class", type(module))
 
 
-def has_hooks(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    )
+def is_customized(module: nn.Module) -> bool:
+    """Whether calling the module does more than its class says: it has hooks, or a `forward` of its own."""
+    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return bool(hooks) or "forward" in module.__dict__
 
 
 def has_kernel_dtype(module: nn.Module) -> bool:
@@ -33,7 +33,7 @@ def has_kernel_dtype(module: nn.Module) -> bool:
 
 def is_norm(module: nn.Module) -> bool:
     """A BatchNorm on our kernels that does nothing else."""
-    return type(module) in FUSED_CLASSES.values() and module.activation is None and "forward" not in vars(module)
+    return type(module) in FUSED_CLASSES.values() and module.activation is None
 
 
 def is_norm_act(module: nn.Module) -> bool:
@@ -43,7 +43,7 @@ def is_norm_act(module: nn.Module) -> bool:
 
 
 def normalize(norm: Any, x: Tensor, addend: Any = None, in_place: bool = False, activation: str | None = None) -> Any:
-    """`activation(norm(x) + addend)`. A trace knows no shapes, so a sum that broadcasts or promotes is left to torch."""
+    """`activation(norm(x) + addend)`. A trace knows no shapes, so torch does a sum that broadcasts or promotes."""
     if addend is None or (isinstance(addend, Tensor) and addend.shape == x.shape and addend.dtype == x.dtype):
         return ops.run_module(norm, x, addend, activation)
     y = ops.run_module(norm, x, None, None)

@@ -8,7 +8,7 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from speedstats_models.fusion.norms import has_hooks, normalize
+from speedstats_models.fusion.norms import is_customized, normalize
 from speedstats_models.fusion.tracing import IN_PLACE_OPERATORS
 from speedstats_models.ops import conv
 
@@ -19,7 +19,7 @@ _ACTIVATIONS: dict[Any, str] = {
 # For each spelling of a sum, whether it overwrites its left operand.
 _SUMS: dict[Any, bool] = {operator.add: False, torch.add: False, "add": False, operator.iadd: True, "add_": True}
 # Their result shares memory with nothing else.
-_FRESH = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear, conv.Conv2d)
+_FRESH = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear, conv.Conv2d, normalize, operator.add, operator.mul, "size")
 
 
 class Rewriter:
@@ -57,9 +57,8 @@ class Rewriter:
             for node in self._graph.nodes
             if node.op == "call_method" and node.target in ("view", "view_as") and not _is_dtype_view(node)
         ]
-        for view in views:
-            if any(self._writes_to(user, value) for value in (view, view.args[0]) for user in value.users):
-                return False
+        if any(map(self._is_written_through, views)):
+            return False
         for view in views:
             view.target = view.target.replace("view", "reshape")
         return True
@@ -69,7 +68,7 @@ class Rewriter:
         if node.op != "call_module":
             return node.target if node.op in ("call_function", "call_method") else None
         module = self._module_at(str(node.target))
-        return None if has_hooks(module) or "forward" in vars(module) else type(module)
+        return None if is_customized(module) else type(module)
 
     def _absorb(self, node: fx.Node, into: fx.Node) -> None:
         if node.op == "call_module":
@@ -108,19 +107,26 @@ class Rewriter:
         """Whether the nodes between could neither change this BatchNorm's input nor use its statistics."""
         held, x = norm.all_input_nodes[0], norm.all_input_nodes[-1]
         between = [node for node in self._graph.nodes if norm < node < until]
-        if not between:
-            return True
         own = self._module_at(str(held.target))
         for node in between:
             if node.op == "call_module" and own in self._module_at(str(node.target)).modules():
                 return False
             if node.op == "get_attr" and f"{node.target}.".startswith(f"{held.target}."):
                 return False
-        return len(x.users) == 1 and self._operation(x) in _FRESH
+        return all(node.op == "get_attr" for node in between) or (len(x.users) == 1 and self._operation(x) in _FRESH)
 
-    def _writes_to(self, node: fx.Node, value: fx.Node) -> bool:
-        if not node.args or node.args[0] is not value:
-            return False
+    def _is_written_through(self, view: fx.Node) -> bool:
+        """Whether a later op writes to anything that may share the view's memory."""
+        aliases = {view.all_input_nodes[0]}
+        for node in self._graph.nodes:
+            if node.all_input_nodes and node.all_input_nodes[0] in aliases:
+                if node > view and self._is_in_place(node):
+                    return True
+                if self._operation(node) not in _FRESH:
+                    aliases.add(node)
+        return False
+
+    def _is_in_place(self, node: fx.Node) -> bool:
         if node.op == "call_module":
             return bool(getattr(self._module_at(str(node.target)), "inplace", False))
         name = getattr(node.target, "__name__", str(node.target))

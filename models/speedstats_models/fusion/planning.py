@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, fx, nn
 
 from speedstats_models.fusion import source
-from speedstats_models.fusion.norms import has_hooks, is_norm, is_norm_act, original_class
+from speedstats_models.fusion.norms import is_customized, is_norm, is_norm_act, original_class
 from speedstats_models.fusion.patterns import Rewriter
 from speedstats_models.fusion.tracing import Trace, UntraceableError
 
@@ -36,7 +36,7 @@ class Assumption(NamedTuple):
             module = module._modules.get(name)
             if module is None:
                 return False
-        if self.path and (original_class(module) is not self.kind or has_hooks(module)):
+        if self.path and (original_class(module) is not self.kind or is_customized(module)):
             return False
         if self.children is not None and _children(module) != self.children:
             return False
@@ -79,7 +79,7 @@ class Planner:
         return self._analyses[module]
 
     def _is_open(self, module: nn.Module) -> bool:
-        return is_norm(module) or (not has_hooks(module) and self.analyse(module).ends_in_norm)
+        return is_norm(module) or (not is_customized(module) and self.analyse(module).ends_in_norm)
 
     def _analyse(self, module: nn.Module) -> Analysis:
         names = source.read(original_class(module)).names

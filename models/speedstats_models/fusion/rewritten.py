@@ -14,7 +14,7 @@ class _Rewritten(nn.Module):
     """Runs the first plan whose assumptions still hold. After a new hook, a swapped child or a changed attribute none
     does, and the class's own code runs."""
 
-    _unfused_class: type[nn.Module]
+    _unfused_class: Any
     _fused_plans: tuple[Plan, ...] = ()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -25,11 +25,13 @@ class _Rewritten(nn.Module):
         return self._unfused_class.forward(self, *args, **kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        state = {name: value for name, value in self.__getstate__().items() if name != "_fused_plans"}
+        state = {
+            name: value for name, value in self._unfused_class.__getstate__(self).items() if name != "_fused_plans"
+        }
         return _blank, (self._unfused_class,), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        self._unfused_class.__setstate__(self, state)
         install(self, Planner().analyse(self).plans)
 
 
@@ -39,7 +41,7 @@ def _rewritten_class(kind: type[nn.Module]) -> type[nn.Module]:
     return type(kind.__name__, (_Rewritten, kind), names)
 
 
-def _blank(kind: type[nn.Module]) -> nn.Module:
+def _blank(kind: Any) -> nn.Module:
     return object.__new__(_rewritten_class(kind))
 
 

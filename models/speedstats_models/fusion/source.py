@@ -28,7 +28,7 @@ def read(module_class: type[Any]) -> Source:
     """`forward`, and the methods and functions that it names, short of torch's own."""
     functions = list(_named(["forward"], module_class, {}))
     names: set[str] = set()
-    hazards = []
+    hazards: list[str] = []
     for function in functions:
         for code in _with_nested(function.__code__):
             names.update(code.co_names)

@@ -11,7 +11,7 @@ from torch import Tensor, fx, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from speedstats_models.fusion import source
-from speedstats_models.fusion.norms import has_hooks, is_norm, is_norm_act, normalize, original_class
+from speedstats_models.fusion.norms import is_customized, is_norm, is_norm_act, normalize, original_class
 
 IN_PLACE_OPERATORS = (operator.iadd, operator.isub, operator.imul, operator.itruediv)
 
@@ -97,7 +97,7 @@ class Trace(fx.Tracer):
         return super().create_node(*args, **kwargs)
 
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if not has_hooks(m):
+        if not is_customized(m):
             if is_norm(m) and len(args) == 1 and not kwargs:
                 return self._normalize(m, args[0])
             if self._inline(m):

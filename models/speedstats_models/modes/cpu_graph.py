@@ -16,17 +16,15 @@ from speedstats_models.modes.step import Outcome
 
 
 class CpuGraph:
-    def __init__(
-        self, train: Callable[[Tensor, Tensor], Outcome], inputs: Tensor, labels: Tensor, sibling: "CpuGraph | None"
-    ) -> None:
+    def __init__(self, train: Callable[..., Outcome], batch: list[Tensor], sibling: "CpuGraph | None") -> None:
         """A `sibling` lends its memory: the two never run at once."""
 
-        def flat(inputs: Tensor, labels: Tensor) -> list[Any]:
+        def flat(*tensors: Tensor) -> list[Any]:
             with _FakeEverything():
-                results, self._structure = tree_flatten(train(inputs, labels))
+                results, self._structure = tree_flatten(train(*tensors))
             return results
 
-        module = _trace(flat, inputs, labels)
+        module = _trace(flat, batch)
         memory.label(module)
         passes.drop_bookkeeping(module.graph)
         passes.accumulate_in_place(module.graph)
@@ -36,18 +34,18 @@ class CpuGraph:
         self._program = Program(module, self._arena)
         self.description = f"a traced graph of {len(self._program)} calls"
 
-    def __call__(self, inputs: Tensor, labels: Tensor) -> Outcome:
+    def __call__(self, *batch: Tensor) -> Outcome:
         with torch.no_grad():
-            results = [value.clone() if isinstance(value, Tensor) else value for value in self._program(inputs, labels)]
+            results = [value.clone() if isinstance(value, Tensor) else value for value in self._program(*batch)]
         outcome: Outcome = tree_unflatten(results, self._structure)
         return outcome
 
 
 class _FakeEverything(TorchDispatchMode):
-    """Hands ops a fake alias of each real tensor. Torch would really run `count.add_(1)`, whose operands are all real."""
+    """Hands ops a fake alias of each real tensor. Torch would really run `count.add_(1)`, which has no fake one."""
 
     def __init__(self) -> None:
-        super().__init__()
+        TorchDispatchMode.__init__(self)
         self._aliases: dict[int, tuple[Tensor, Tensor]] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -63,14 +61,14 @@ class _FakeEverything(TorchDispatchMode):
         return self._aliases[id(tensor)][1]
 
 
-def _trace(step: Callable[[Tensor, Tensor], list[Any]], inputs: Tensor, labels: Tensor) -> fx.GraphModule:
+def _trace(step: Callable[..., list[Any]], batch: list[Tensor]) -> fx.GraphModule:
     """Fake tensors carry no values, so tracing computes and changes nothing."""
     from torch._subclasses import fake_tensor
     from torch.fx.experimental.proxy_tensor import make_fx
     from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
     try:
-        return make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(inputs.detach(), labels.detach())
+        return make_fx(step, tracing_mode="fake", _allow_non_fake_inputs=True)(*map(Tensor.detach, batch))
     except (
         GuardOnDataDependentSymNode,
         fake_tensor.DataDependentOutputException,

@@ -18,15 +18,14 @@ class CudaGraph:
 
     def __init__(
         self,
-        train: Callable[[Tensor, Tensor], Outcome],
-        inputs: Tensor,
-        labels: Tensor,
+        train: Callable[..., Outcome],
+        batch: list[Tensor],
         state: list[Tensor],
         sibling: "CudaGraph | None",
     ) -> None:
         """`state` is all that a step changes. A `sibling` lends its memory: the two never run at once."""
-        self._device = inputs.device
-        self._inputs, self._labels = inputs.detach().clone(), labels.detach().clone()
+        self._device = batch[0].device
+        self._batch = [tensor.detach().clone() for tensor in batch]
         self._state = state  # the graph holds bare addresses
         with torch.cuda.device(self._device):
             self._stream: torch.cuda.Stream = sibling._stream if sibling else torch.cuda.Stream()
@@ -35,7 +34,7 @@ class CudaGraph:
                 try:
                     with torch.cuda.stream(self._stream):
                         for _ in range(WARM_UP_STEPS):
-                            train(self._inputs, self._labels)
+                            train(*self._batch)
                 finally:
                     torch.cuda.current_stream().wait_stream(self._stream)
             self._graph: torch.cuda.CUDAGraph = torch.cuda.CUDAGraph()
@@ -47,7 +46,7 @@ class CudaGraph:
                     torch.cuda.stream(self._stream),
                     torch.cuda.graph(self._graph, pool, self._stream, capture_error_mode="thread_local"),
                 ):
-                    self._outcome = train(self._inputs, self._labels)
+                    self._outcome = train(*self._batch)
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:  # the same step has just run uncaptured
@@ -56,10 +55,10 @@ class CudaGraph:
                     f"tensor does: {error.__context__ or error}"
                 ) from error
 
-    def __call__(self, inputs: Tensor, labels: Tensor) -> Outcome:
+    def __call__(self, *batch: Tensor) -> Outcome:
         with torch.cuda.device(self._device), torch.no_grad():
-            self._inputs.copy_(inputs)
-            self._labels.copy_(labels)
+            for place, tensor in zip(self._batch, batch, strict=True):
+                place.copy_(tensor)
             self._graph.replay()
             outcome: Outcome = tree_map_only(Tensor, Tensor.clone, self._outcome)  # the next replay overwrites it
         return outcome

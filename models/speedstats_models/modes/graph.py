@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 from speedstats_models.contract.errors import UnsupportedError
 from speedstats_models.modes import host_state
@@ -32,7 +33,7 @@ class GraphStep(Step):
             raise UnsupportedError(f"graph mode needs a CPU or a CUDA device, not {self.device.type}")
         self._update = for_graph(self.optimizer)
         self._hyperparameters = Hyperparameters(self.optimizer, self.device)
-        self._graphs: dict[Hashable, Callable[[Tensor, Tensor], Outcome]] = {}  # the least recently used first
+        self._graphs: dict[Hashable, Callable[..., Outcome]] = {}  # the least recently used first
         self._addresses: list[tuple[int, int]] = []
         self._built = 0
         self._description = ""
@@ -49,19 +50,22 @@ class GraphStep(Step):
         tensors = self._tensors(modules)
         if _addresses(tensors) != self._addresses:  # as after an optimizer's `load_state_dict`
             self._graphs.clear()
+        leaves, structure = tree_flatten((inputs, labels))
+        batch = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         key = (
-            *((batch.shape, batch.stride(), batch.dtype, batch.device) for batch in (inputs, labels)),
+            structure,
+            *(_layout(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves),
             tuple([weight.requires_grad for group in self.optimizer.param_groups for weight in group["params"]]),
             host_state.settings(modules),
             torch.get_num_threads(),
             self._hyperparameters.frozen(),
         )
-        graph = self._graphs.pop(key, None) or self._build(modules, inputs, labels)
+        graph = self._graphs.pop(key, None) or self._build(modules, (inputs, labels), batch)
         self._graphs[key] = graph
         if len(self._graphs) > KEPT_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
         self._hyperparameters.refresh()
-        return graph(inputs, labels)
+        return graph(*batch)
 
     def _tensors(self, modules: list[nn.Module]) -> list[Tensor]:
         """Every tensor that outlives a step."""
@@ -70,15 +74,18 @@ class GraphStep(Step):
         found += [item for state in self.optimizer.state.values() for item in state.values() if type(item) is Tensor]
         return found + [item for item in vars(self._scaler).values() if type(item) is Tensor]
 
-    def _build(self, modules: list[nn.Module], inputs: Tensor, labels: Tensor) -> CpuGraph | CudaGraph:
+    def _build(self, modules: list[nn.Module], example: tuple[Any, Any], batch: list[Tensor]) -> CpuGraph | CudaGraph:
+        """`batch` lists the tensors of `example`, the inputs and labels. The graph takes such a list."""
         self._update.init_state()
-        self._scaler.scale(inputs.new_zeros(()))  # creates the scaler's tensors
+        self._scaler.scale(torch.zeros((), device=self.device))  # creates the scaler's tensors
         tensors = self._tensors(modules)
         if _addresses(tensors) != self._addresses:
             self._graphs.clear()
             self._addresses = _addresses(tensors)
 
-        def train(inputs: Tensor, labels: Tensor) -> Outcome:
+        def train(*batch: Tensor) -> Outcome:
+            given = iter(batch)
+            inputs, labels = tree_map_only(Tensor, lambda _: next(given), example)
             try:
                 _drop_gradients(tensors)
                 return self._train(inputs, labels, self._update)
@@ -89,12 +96,16 @@ class GraphStep(Step):
         sibling: Any = next(iter(self._graphs.values()), None)
         with self._hyperparameters.on_device(), host_state.unchanged(modules):
             if self.device.type == "cuda":
-                graph = CudaGraph(train, inputs, labels, tensors, sibling)
+                graph = CudaGraph(train, batch, tensors, sibling)
             else:
-                graph = CpuGraph(train, inputs, labels, sibling)
+                graph = CpuGraph(train, batch, sibling)
         self._built += 1
         self._description = graph.description
         return graph
+
+
+def _layout(tensor: Tensor) -> Hashable:
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
 
 
 def _addresses(tensors: list[Tensor]) -> list[tuple[int, int]]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from speedstats_models.contract.errors import UnsupportedError
 
@@ -48,16 +49,32 @@ class Precision:
         # A cached cast would outlive the graph capture that made it.
         return torch.autocast(self._device_type, self.dtype, enabled=self.dtype is not None, cache_enabled=False)
 
-    def forward(self, model: nn.Module, inputs: Tensor) -> Any:
+    def forward(self, model: nn.Module, inputs: Any) -> Any:
         """Call the model, inside `autocast()`."""
         if self.name != "fp16":
-            return model(inputs)
+            return call_model(model, inputs)
         halves = {
             name: weight.half()
             for name, weight in model.named_parameters()
             if weight.dtype == torch.float32 and not _belongs_to_batch_norm(model, name)
         }
-        return torch.func.functional_call(model, halves, inputs.half() if inputs.is_floating_point() else inputs)
+        return torch.func.functional_call(model, halves, *_arguments(cast_floats(inputs, torch.float16)))
+
+
+def call_model(model: nn.Module, inputs: Any) -> Any:
+    """A tuple holds the positional arguments, and a dict the keyword arguments. Anything else is the only one."""
+    args, kwargs = _arguments(inputs)
+    return model(*args, **kwargs)
+
+
+def cast_floats(values: Any, dtype: torch.dtype) -> Any:
+    return tree_map_only(Tensor, lambda each: each.to(dtype) if each.is_floating_point() else each, values)
+
+
+def _arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if type(inputs) is dict:
+        return (), inputs
+    return (inputs if type(inputs) is tuple else (inputs,)), {}
 
 
 def _belongs_to_batch_norm(model: nn.Module, name: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.utils._pytree import tree_map_only
 
 from speedstats_models.contract.errors import ModeError, UnsupportedError
 from speedstats_models.modes.precision import Precision
@@ -28,11 +29,10 @@ class StaticStep(Step):
     def _evidence(self) -> str:
         return f"{self._steps} steps ran Inductor's code for the whole model ({self._graphs} compiled)"
 
-    def _forward(self, inputs: Tensor) -> Any:
-        from torch._dynamo import exc, maybe_mark_dynamic
+    def _forward(self, inputs: Any) -> Any:
+        from torch._dynamo import exc
 
-        inputs = inputs.view_as(inputs)  # the mark goes on our own alias, not on the caller's tensor
-        maybe_mark_dynamic(inputs, 0)
+        inputs = tree_map_only(Tensor, _with_free_batch_size, inputs)
         runs = self._compiled_runs
         try:
             output = self._compiled(self._precision, self.model, inputs)
@@ -64,6 +64,14 @@ class StaticStep(Step):
             return compiled(*args)
 
         return run
+
+
+def _with_free_batch_size(tensor: Tensor) -> Tensor:
+    from torch._dynamo import maybe_mark_dynamic
+
+    alias = tensor.view_as(tensor)  # the mark goes on our own alias, not on the caller's tensor
+    maybe_mark_dynamic(alias, 0)
+    return alias
 
 
 def _require_cpp_compiler() -> None:

@@ -21,6 +21,7 @@ class Step(ABC):
 
     A scheduler given here advances once a step (`ReduceLROnPlateau` on the step's loss). For a schedule by epoch,
     leave it out and call its `step()` yourself. `output` is the model's output in the last step.
+    `inputs` and `labels` may be tuples, lists and dicts of tensors; see `precision.call_model`.
     `backward` turns the scaled loss into gradients; `parallel.data_parallel` has one for several ranks.
     """
 
@@ -47,7 +48,7 @@ class Step(ABC):
         self._scaler = torch.amp.GradScaler(self.device.type, init_scale=loss_scale, enabled=scaled)
         self._steps = 0
 
-    def __call__(self, inputs: Tensor, labels: Tensor) -> Tensor:
+    def __call__(self, inputs: Any, labels: Any) -> Tensor:
         loss, self.output = self._run(inputs, labels)
         self._steps += 1
         # Schedulers warn unless the optimizer's Python ran first, which a replay or a loss-scale overflow skips.

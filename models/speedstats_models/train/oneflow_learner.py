@@ -37,7 +37,9 @@ class RemoteStep:
             "WORLD_SIZE": str(team.size()),
             "RANK": str(team.rank()),
         }
-        variables = {"LOCAL_RANK": "0", "no_grpc_proxy": meeting["MASTER_ADDR"], **os.environ, **meeting}
+        variables = {"no_grpc_proxy": meeting["MASTER_ADDR"], **os.environ, **meeting}
+        # OneFlow groups the ranks by their addresses, and hangs if this disagrees, as for two nodes on one machine.
+        variables.pop("LOCAL_RANK", None)
         ours, theirs = socket.socketpair()
         command = [*module_command("speedstats_models.frameworks.oneflow.trainee", run.python), str(theirs.fileno())]
         with theirs:

@@ -4,6 +4,7 @@ Only `speedstats_models` becomes importable. Putting its folder on the path woul
 beside it, which were installed for another Python or another build of the framework.
 """
 
+import os
 import runpy
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
@@ -12,7 +13,8 @@ from pathlib import Path
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
-    spec = spec_from_file_location("speedstats_models", here.parent / "__init__.py")
+    package = Path(os.environ.pop("SPEEDSTATS_MODELS", here.parent))  # another revision's, when those are compared
+    spec = spec_from_file_location("speedstats_models", package / "__init__.py")
     assert spec and spec.loader
     sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])

@@ -16,12 +16,16 @@ from contextlib import suppress
 from importlib import import_module
 
 from speedstats_models.contract.channel import Channel
+from speedstats_models.contract.checkout import CHECKOUT_VARIABLE, Checkout
 from speedstats_models.contract.launch import rank
+from speedstats_models.worker.revision import enter_revision
 from speedstats_models.worker.session import run_session
 
 
 def main(line: str, *preload: str) -> None:
     channel = Channel(socket.socket(fileno=int(line))) if line.isdecimal() else _call_in(line)
+    if checkout := os.environ.pop(CHECKOUT_VARIABLE, None):
+        enter_revision(Checkout.loads(checkout))
     for module in preload:
         import_module(module)
     gc.freeze()  # or a worker's first full collection copies every page that it shares with us

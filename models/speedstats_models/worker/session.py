@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from time import perf_counter, perf_counter_ns
@@ -15,12 +16,15 @@ from typing import Any
 from speedstats_models import kernel_log
 from speedstats_models.contract.cache import CACHE_VARIABLE
 from speedstats_models.contract.channel import Channel
+from speedstats_models.contract.checkout import Checkout
 from speedstats_models.contract.errors import MismatchError, ModeError, UnsupportedError, WorkloadError
 from speedstats_models.contract.job import Job, StepWorkload
 from speedstats_models.contract.launch import rank
 from speedstats_models.contract.messages import Facts, Outcome, Probe, Reference
-from speedstats_models.frameworks import Timed, TimedTraining, open_training
+from speedstats_models.contract.profiles import Profile
+from speedstats_models.frameworks import RunProfiled, Timed, TimedTraining, open_training
 from speedstats_models.worker.callable_step import CallableStep
+from speedstats_models.worker.revision import RevisionFinder, enter_revision
 
 _VERDICTS = {UnsupportedError: "unsupported", MismatchError: "mismatch", ModeError: "error", WorkloadError: "error"}
 _HEARTBEAT_NS = 100_000_000
@@ -34,6 +38,12 @@ class Session:
         self._job: Job
         self._timed: Timed
         self._training: TimedTraining
+        self._revision: RevisionFinder | None = None
+
+    def enter(self, checkout: str) -> None:
+        """Before any other call: from now on, the user's repository is that revision of it."""
+        self._revision = enter_revision(Checkout.loads(checkout))
+        self._revision.check()
 
     def share(self, job: Job, shared: str, probe: Probe | None) -> Reference | None:
         """Write the case's weights and batches, and with a probe also work out the right answer."""
@@ -80,11 +90,24 @@ class Session:
                 heard = end
         return times
 
+    def profile(self, steps: int, folder: str) -> Profile:
+        """Where the time of `steps` steps goes."""
+
+        def step() -> None:
+            self._timed.step()
+            self._timed.synchronize()
+
+        return self._run_profiled(step, steps, _own_folder(Path(folder)))
+
+    @cached_property
+    def _run_profiled(self) -> RunProfiled:
+        return self._timed.profiler()
+
     def facts(self) -> Facts:
         facts = self._timed.facts()
         if self._job.ops == "fused" and not facts.kernels:
             raise ModeError("`ops: fused` was asked for, but no fused kernel ran")
-        return facts
+        return self._revision.vouch(facts) if self._revision else facts
 
 
 def _own_folder(folder: Path) -> Path:

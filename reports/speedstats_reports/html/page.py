@@ -2,11 +2,12 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 from math import log
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from speedstats_reports import text
+from speedstats_reports import text, why
 from speedstats_reports.html import environments
 from speedstats_reports.html.course import draw_course
 from speedstats_reports.html.sides import sides_by_case
@@ -24,7 +25,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(text=text, words=WORDS, most=_MOST_CHARTS, draw_course=draw_course, shell=shlex.join)
+_TEMPLATES.globals.update(text=text, why=why, words=WORDS, most=_MOST_CHARTS, draw_course=draw_course)
 
 
 def render_page(results: Sequence[Result], trends: Sequence[Trend] | None = None) -> str:
@@ -44,9 +45,11 @@ def render_page(results: Sequence[Result], trends: Sequence[Trend] | None = None
             state=state,
             headline=headline,
             slowdowns=slowdowns,
+            tolerated=[entry for entry in summary.timed if max(entry.comparison.interval or [1]) < 1],
             trends=trends and sorted(trends, key=lambda trend: (not trend.slowdowns, not trend.changes)),
             changes=_latest_first([(trend, each) for trend in trends or () for each in trend.changes]),
             percent=percent,
+            repeating=_repeating,
             sweeps=list(sweeps(summary.timed)),
             cases=sides_by_case(summary.entries),
             between_contenders=environments.between_contenders(summary),
@@ -66,6 +69,12 @@ def _headline(summary: Summary, trends: Sequence[Trend]) -> tuple[State, str]:
     if not slower:
         return summary.state, summary.verdict
     return "failed", f"The gates hold, but {news}" if summary.verdict == "Passed" else f"{summary.verdict}; {news}"
+
+
+def _repeating(command: list[str]) -> str:
+    """Without the options that would make it continue or overwrite the run that it is to repeat."""
+    words = (word for before, word in pairwise(["", *command]) if before != "--out")
+    return shlex.join(word for word in words if word.partition("=")[0] not in ("--out", "--resume"))
 
 
 def _latest_first(changes: list[tuple[Trend, Change]]) -> list[tuple[Trend, Change]]:

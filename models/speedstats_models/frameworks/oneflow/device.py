@@ -8,7 +8,6 @@ import oneflow as flow
 
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.job import Job
-from speedstats_models.contract.launch import local_rank
 from speedstats_models.frameworks.archives import Array
 
 
@@ -25,7 +24,7 @@ def open_device(job: Job) -> None:
             )
         os.environ["ONEFLOW_EP_CUDA_ENABLE_TF32_EXECUTION"] = str(int(job.tf32))
         flow.backends.cudnn.enable_conv_heuristic_search_algo(not job.cudnn_benchmark)
-        flow.cuda.set_device(local_rank())
+        flow.cuda.set_device(flow.env.get_local_rank())
 
 
 def synchronize() -> None:

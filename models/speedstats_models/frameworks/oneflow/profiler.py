@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -25,7 +26,7 @@ class Profiler:
             step._loss_fn = self._between("forward", step._loss_fn, "backward")
             step.optimizer.step = self._between("optimizer", step.optimizer.step, "optimizer")
 
-    def run(self, step: Callable[[], object], steps: int) -> Profile:
+    def run(self, step: Callable[[], object], steps: int, _folder: Path) -> Profile:
         self._seconds.clear()
         self._began = perf_counter()
         for _ in range(steps):

@@ -12,10 +12,11 @@ from speedstats_models import kernel_log
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.job import Job
 from speedstats_models.contract.messages import CALM_WEIGHTS_FILE, WEIGHTS_FILE, Facts, Outcome, Probe
-from speedstats_models.frameworks import archives
+from speedstats_models.frameworks import RunProfiled, archives
 from speedstats_models.frameworks.oneflow import device
 from speedstats_models.frameworks.oneflow.fusion import fuse
 from speedstats_models.frameworks.oneflow.models import build_model, load_state, read_state, switch_off_dropout
+from speedstats_models.frameworks.oneflow.profiler import Profiler
 from speedstats_models.frameworks.oneflow.steps import build_step, check_supported
 from speedstats_models.memory import peak_resident_mb
 from speedstats_models.nets.probe import probe_loss, probe_net
@@ -65,6 +66,9 @@ class Training:
             return read_state(step.model)
 
         archives.run_probe(probe, lambda gradient: step(step.place(gradient), labels), weights, file)
+
+    def profiler(self) -> RunProfiled:
+        return Profiler(self._job, self._step).run
 
     def facts(self) -> Facts:
         if not self._checked and not isfinite(loss := self._last_loss()):

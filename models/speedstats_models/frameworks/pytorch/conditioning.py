@@ -11,12 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._pytree import tree_leaves
+
+from speedstats_models.modes.precision import call_model
 
 BRANCH_SCALE = 0.1
 SHIFT = 1.5
 
 
-def condition(model: nn.Module, inputs: Tensor) -> None:
+def condition(model: nn.Module, inputs: Any) -> None:
     """Change the model's BatchNorm parameters in place."""
     if not (layers := [layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.affine]):
         return
@@ -26,7 +29,7 @@ def condition(model: nn.Module, inputs: Tensor) -> None:
         made_by[output.grad_fn] = layer
 
     hooks = [layer.register_forward_hook(remember) for layer in layers]
-    last = model(inputs).grad_fn
+    last = [each.grad_fn for each in tree_leaves(call_model(model, inputs)) if isinstance(each, Tensor)]
     for hook in hooks:
         hook.remove()
     branch_ends = _branch_ends(last, made_by)
@@ -38,11 +41,11 @@ def condition(model: nn.Module, inputs: Tensor) -> None:
                 layer.bias.fill_(SHIFT)
 
 
-def _branch_ends(last: Any, made_by: dict[Any, _BatchNorm]) -> set[_BatchNorm]:
+def _branch_ends(last: list[Any], made_by: dict[Any, _BatchNorm]) -> set[_BatchNorm]:
     """The layers whose output is the deeper operand of an addition, found in the autograd graph."""
     depths: dict[Any, int] = {None: 0}
     ends = set()
-    pending = [last]
+    pending = list(last)
     while pending:
         node = pending.pop()
         if node in depths:

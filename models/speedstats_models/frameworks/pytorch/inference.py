@@ -11,7 +11,7 @@ from speedstats_models.modes.step import Outcome
 class _ForwardOnly(modes.Step):
     def _train(self, inputs: Tensor, labels: Tensor, optimizer: Optimizer) -> Outcome:
         with torch.no_grad(), self._precision.autocast():
-            return inputs.new_zeros(()), self._forward(inputs)
+            return torch.zeros((), device=self.device), self._forward(inputs)
 
 
 class EagerInference(_ForwardOnly, modes.EagerStep):

@@ -1,11 +1,15 @@
 """Builds the model that a workload names."""
 
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.job import MODEL_LIBRARIES, NETS, Job, model_source
@@ -13,7 +17,27 @@ from speedstats_models.nets import build_net
 from speedstats_models.user_code import load_factory
 
 
+@dataclass(frozen=True)
+class Task:
+    """A factory returns a module, or a dict with these keys."""
+
+    model: nn.Module
+    batches: Callable[[int], Iterable[Any]] | None = None  # from the batch size to pairs of inputs and targets
+    loss: Callable[[Any, Any], Tensor] = cross_entropy  # of the model's output and the targets
+
+    def loss_on(self, device: str, dtype: torch.dtype = torch.float32) -> Callable[[Any, Any], Tensor]:
+        return self.loss.to(device, dtype) if isinstance(self.loss, nn.Module) else self.loss
+
+
 def build_model(job: Job) -> nn.Module:
+    """For callers that bring their own data and loss."""
+    task = build_task(job)
+    if task != Task(task.model):
+        raise WorkloadError(f"{job.model.model} supplies batches or a loss, which only run, compare and bisect use")
+    return task.model
+
+
+def build_task(job: Job) -> Task:
     """The job's model as its author wrote it: on the CPU, in float32, not yet fused."""
     source = model_source(job)
     classes = {} if job.model.num_classes is None else {"num_classes": job.model.num_classes}
@@ -24,9 +48,20 @@ def build_model(job: Job) -> nn.Module:
         model = _from_library(library, name, classes)
     else:
         model = load_factory(source)()
-    if not isinstance(model, nn.Module):
-        raise WorkloadError(f"{source} returned {type(model).__name__}, not a torch.nn.Module")
-    return model.to(torch.get_default_device(), torch.float32).train(job.model.backward)
+    task = _from_keys(source, model) if isinstance(model, Mapping) else Task(model)
+    if not isinstance(task.model, nn.Module):
+        raise WorkloadError(f"{source} returned {type(task.model).__name__}, not a torch.nn.Module")
+    task.model.to(torch.get_default_device(), torch.float32).train(job.model.backward)
+    return task
+
+
+def _from_keys(source: str, given: Mapping[str, Any]) -> Task:
+    if "model" not in given or not given.keys() <= {each.name for each in fields(Task)}:
+        raise WorkloadError(f"{source} returned the keys {list(given)}; give `model`, and `batches` or `loss` at will")
+    for key, meaning in (("batches", "the batch size"), ("loss", "the output and the targets")):
+        if key in given and not callable(given[key]):
+            raise WorkloadError(f"`{key}` of {source} must be a function of {meaning}, not {type(given[key]).__name__}")
+    return Task(**given)
 
 
 def _from_library(library: str, name: str, classes: dict[str, int]) -> object:

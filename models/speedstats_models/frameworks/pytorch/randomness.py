@@ -1,12 +1,15 @@
 """Switches off dropout and its kin for the numerics check: no two back ends, layouts or precisions draw alike."""
 
+from typing import Any
+
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.modes.precision import call_model
 
 
-def switch_off_randomness(model: nn.Module, inputs: Tensor) -> list[float | None]:
+def switch_off_randomness(model: nn.Module, inputs: Any) -> list[float | None]:
     """Put the layers that draw random numbers, and only those, in evaluation mode. Returns their drop rates.
 
     This runs the model on the CPU, which moves its BatchNorm statistics.
@@ -23,7 +26,7 @@ def switch_off_randomness(model: nn.Module, inputs: Tensor) -> list[float | None
     return [float(rate) if isinstance(rate, int | float) else None for rate in rates]
 
 
-def _random_layers(model: nn.Module, inputs: Tensor) -> list[nn.Module]:
+def _random_layers(model: nn.Module, inputs: Any) -> list[nn.Module]:
     """The modules in whose own code, their children's aside, the generator moves."""
     running: list[nn.Module] = []
     found: dict[nn.Module, None] = {}
@@ -45,5 +48,5 @@ def _random_layers(model: nn.Module, inputs: Tensor) -> list[nn.Module]:
 
     hooks = nn.modules.module
     with hooks.register_module_forward_pre_hook(enter), hooks.register_module_forward_hook(leave), torch.no_grad():
-        model(inputs)
+        call_model(model, inputs)
     return list(found)

@@ -117,7 +117,9 @@ def _try_out(job: Job, task: Task, batch: Batch, *, checked: bool = False) -> No
     if not (isinstance(loss, Tensor) and loss.dim() == 0 and loss.requires_grad):
         raise WorkloadError(f"the loss of {source} is not one number with a gradient{remedy}")
     if checked and not torch.equal(state, torch.get_rng_state()):
-        raise WorkloadError(f"the loss of {source} draws random numbers; draw them in `batches`, or say `numerics: skip`")
+        raise WorkloadError(
+            f"the loss of {source} draws random numbers; draw them in `batches`, or say `numerics: skip`"
+        )
 
 
 def _output_shape(job: Job, model: nn.Module, sample: Tensor) -> torch.Size:

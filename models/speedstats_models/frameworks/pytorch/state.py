@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from speedstats_models.frameworks.archives import Array, save_arrays, shared_weights
 
@@ -15,6 +17,13 @@ def as_arrays(tensors: Iterable[tuple[str, Tensor]]) -> dict[str, Array]:
 
 def save_tensors(file: Path, tensors: Mapping[str, Tensor]) -> None:
     save_arrays(file, as_arrays(tensors.items()))
+
+
+def output_tensor(output: Any) -> Tensor:
+    """A model's output in float32. Several tensors are laid end to end."""
+    if isinstance(output, Tensor):
+        return output.float()
+    return torch.cat([each.float().flatten() for each in tree_leaves(output) if isinstance(each, Tensor)])
 
 
 def model_state(model: nn.Module) -> dict[str, Tensor]:

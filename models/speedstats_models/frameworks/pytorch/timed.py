@@ -1,25 +1,33 @@
 """A torch training step on a case's shared weights and batches."""
 
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from speedstats_models import kernel_log
 from speedstats_models.contract.errors import WorkloadError
 from speedstats_models.contract.job import NETS, Job, model_source
-from speedstats_models.contract.messages import CALM_WEIGHTS_FILE, WEIGHTS_FILE, Facts, Outcome, Probe
-from speedstats_models.frameworks import archives
+from speedstats_models.contract.messages import (
+    CALM_WEIGHTS_FILE,
+    FACTORY_BATCHES_FILE,
+    WEIGHTS_FILE,
+    Facts,
+    Outcome,
+    Probe,
+)
+from speedstats_models.frameworks import RunProfiled, archives
 from speedstats_models.frameworks.pytorch import device
-from speedstats_models.frameworks.pytorch.models import build_model
+from speedstats_models.frameworks.pytorch.batches import Feed, shared_batches
+from speedstats_models.frameworks.pytorch.models import Task, build_model, build_task
 from speedstats_models.frameworks.pytorch.probe import run_probe
+from speedstats_models.frameworks.pytorch.profiler import Profiler
 from speedstats_models.frameworks.pytorch.randomness import switch_off_randomness
-from speedstats_models.frameworks.pytorch.state import as_arrays, load_shared, model_state
-from speedstats_models.frameworks.pytorch.stepper import build_stepper, place_inputs, place_model
+from speedstats_models.frameworks.pytorch.state import as_arrays, load_shared, model_state, output_tensor
+from speedstats_models.frameworks.pytorch.stepper import build_stepper, place_model
 from speedstats_models.memory import peak_resident_mb
+from speedstats_models.modes.precision import call_model
 from speedstats_models.nets.probe import probe_loss, probe_net
 
 
@@ -28,15 +36,17 @@ class Training:
         self._job, self._checked = job, checked
         self._weights = shared / (CALM_WEIGHTS_FILE if checked else WEIGHTS_FILE)
         device.open_device(job)
-        batches = [(torch.tensor(inputs), torch.tensor(labels)) for inputs, labels in archives.own_batches(job, shared)]
-        model = _build_blank(job) if job.model.model in NETS and not checked else build_model(job)
+        task = Task(_build_blank(job)) if job.model.model in NETS and not checked else build_task(job)
+        model, batches = task.model, shared_batches(job, shared)
+        sample = batches[0][0] if (shared / FACTORY_BATCHES_FILE).exists() else batches[0][0][:2]
 
         if any(map(nn.parameter.is_lazy, model.parameters())):  # those get their tensors from the first input
-            model(batches[0][0])
-        self._random_layers = switch_off_randomness(model, batches[0][0][:2]) if checked else []
+            call_model(model, batches[0][0])
+        self._random_layers = switch_off_randomness(model, sample) if checked else []
         load_shared(model, self._weights)
-        self._stepper = build_stepper(job, place_model(job, model), cross_entropy)
-        self._batches = cycle([(place_inputs(job, inputs), labels.to(job.device)) for inputs, labels in batches])
+        self._stepper = build_stepper(job, place_model(job, model), task.loss_on(job.device))
+        feed = Feed(job, task, batches, checked=checked)
+        self._batches, self._settings = feed.batches, feed.settings
 
     def step(self) -> None:
         self._loss = self._stepper.step(*next(self._batches))
@@ -49,12 +59,17 @@ class Training:
         if self._job.model.backward:
             file = archives.save_updates(as_arrays(model_state(self._stepper.model).items()), self._weights, folder)
         else:
-            file = archives.save_output(self._stepper.step.output.float().cpu().numpy(), folder)
+            file = archives.save_output(output_tensor(self._stepper.step.output).cpu().numpy(), folder)
         return Outcome(self._loss.item(), file, self._random_layers)
 
     def probe(self, probe: Probe, file: Path) -> None:
         model = probe_net(torch).to(self._job.device)
         run_probe(model, build_stepper(probe.job, model, probe_loss).step, probe, file)
+
+    def profiler(self) -> RunProfiled:
+        profiler = Profiler(self._job, self._stepper)
+        self._batches = profiler.marked_batches(self._batches)
+        return profiler.run
 
     def facts(self) -> Facts:
         if not self._checked and not self._loss.isfinite():  # a checked job's rate is meant for one step only
@@ -67,7 +82,7 @@ class Training:
             source=model_source(self._job),
             proof=self._stepper.step.proof(),
             weights_digest=archives.weights_digest(self._job, weights),
-            settings=device.settings(),
+            settings=device.settings() | self._settings,
         )
 
 

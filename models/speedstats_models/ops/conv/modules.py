@@ -29,7 +29,7 @@ def _fits(x: Tensor, kernel: tuple[int, ...], layout: list[int]) -> bool:
 class Conv2d(nn.Conv2d):
     """Ours for ordinary and depthwise float32 convolutions with zero padding."""
 
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         if isinstance(self.padding, str) or self.padding_mode != "zeros" or not self._applies(input, weight):
             return super()._conv_forward(input, weight, bias)
         layout = [*self.stride, *self.padding, *self.dilation]

@@ -1,0 +1,80 @@
+"""How often bisect finds a 5% step among 64 commits, and how often it blames a commit when there is none.
+
+python -m benchmarks.bisection [--traces FOLDER] [--runs 200]
+
+The real search and scheduler run on a fake clock. Minutes count the workers' starts, warm-ups and steps.
+"""
+
+from functools import partial
+from pathlib import Path
+from random import Random
+from statistics import mean
+
+import click
+
+from benchmarks.verdicts.machines import (
+    FORKED_MS,
+    FRESH_MS,
+    NOISES,
+    RESNET_MS,
+    Replayed,
+    Simulated,
+    judge,
+    read_recording,
+    step_suite,
+)
+from speedstats.revisions.search import PATIENCE, search
+from speedstats.suite.schema import Gate
+
+COMMITS = 64
+
+
+def bisect_once(machine, times):
+    """The findings and the seconds, for commits whose steps take `times`. None is a commit that does not run."""
+
+    def measure(base, head, threshold, _confirming):
+        if times[int(head)] is None:
+            return None
+        sides = ({"ms": times[int(commit)]} for commit in (base, head))
+        return judge(machine, step_suite(*sides, gate=Gate(min_relative_speed=threshold)), patience=PATIENCE)[0]
+
+    line, gate = [str(index) for index in range(len(times))], Gate().min_relative_speed
+    ends = measure(line[0], line[-1], gate, False)
+    findings = search(line, ends.relative_speed, gate, measure) if ends.verdict == "fail" else []
+    return findings, machine.now_ms / 1000
+
+
+def rates(new_machine, runs):
+    right, wrong, seconds, invented = [], [], [], []
+    for seed in range(runs):
+        culprit = Random(seed).randint(1, COMMITS)
+        times = [RESNET_MS * (1.05 if index >= culprit else 1) for index in range(COMMITS + 1)]
+        findings, took = bisect_once(new_machine(seed), times)
+        blamed = [finding.suspects for finding in findings if finding.confirmed]
+        right.append(blamed == [[str(culprit)]])
+        wrong.append(bool(blamed) and not right[-1])
+        seconds.append(took)
+        findings, _ = bisect_once(new_machine(runs + seed), [RESNET_MS] * (COMMITS + 1))
+        invented.append(any(finding.confirmed for finding in findings))
+    return (
+        f"found {mean(right):.1%}, blamed another {mean(wrong):.1%}, {mean(seconds) / 60:.1f} minutes; "
+        f"without a step, blamed one {mean(invented):.1%}"
+    )
+
+
+@click.command()
+@click.option("--runs", default=200, help="For each noise.")
+@click.option("--traces", type=click.Path(exists=True, path_type=Path), help="Has {forked,fresh}-processes.csv.")
+def main(runs, traces):
+    machines = {name: partial(Simulated, noise, start_ms=FORKED_MS) for name, noise in NOISES.items()}
+    if traces:
+        machines = {
+            f"recorded, {kind}": partial(Replayed, read_recording(traces / f"{kind}-processes.csv"), start_ms=cost)
+            for kind, cost in (("forked", FORKED_MS), ("fresh", FRESH_MS))
+        } | machines
+    for name, machine in machines.items():
+        click.echo(f"{name}: {rates(machine, runs)}")
+
+
+if __name__ == "__main__":
+    main()

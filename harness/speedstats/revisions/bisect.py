@@ -1,0 +1,136 @@
+"""Finds the commit that made a suite slower."""
+
+from dataclasses import dataclass, replace
+
+from speedstats.errors import Exit, RunError
+from speedstats.measure.bench import Bench
+from speedstats.measure.progress import Progress
+from speedstats.measure.run import open_bench
+from speedstats.revisions.checkouts import Checkouts
+from speedstats.revisions.repository import Repository
+from speedstats.revisions.search import PATIENCE, Finding, search
+from speedstats.suite.plan import plan_cases, plan_limits
+from speedstats.suite.schema import Contender, Gate, Suite
+from speedstats.suite.shards import plan_work
+from speedstats.verdict.explanation import Explain
+from speedstats_reports import text
+from speedstats_reports.result import Case, Comparison
+from speedstats_reports.why import why_lines
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: Exit
+    lines: list[str]
+
+
+def bisect_commits(repository: Repository, suite: Suite, good: str, bad: str) -> Answer:
+    line = repository.line(good, bad)
+    suite = suite.model_copy(update={"numerics": "skip", "parity_steps": None})
+    work, _ = plan_work(suite, plan_cases(suite), None)
+    try:
+        with open_bench(suite, work, Progress()) as (bench, _):
+            checkouts = Checkouts(repository, bench)
+            bench.progress.say(f"{text.counted(len(line) - 1, 'commit')} to search; timing the ends first")
+            patient = replace(bench, patience=PATIENCE)
+            gauges = [
+                _Gauge(repository, checkouts, patient, case, each) for case, contenders in work for each in contenders
+            ]
+            return _bisect(gauges, line)
+    except KeyboardInterrupt:
+        raise RunError("interrupted") from None
+
+
+@dataclass(frozen=True, eq=False)
+class _Gauge:
+    """One contender on one case, by which commits are judged."""
+
+    repository: Repository
+    checkouts: Checkouts
+    bench: Bench
+    case: Case
+    contender: Contender
+
+    @property
+    def gate(self) -> float:
+        """A threshold of 1 or more asks for a gain, and would take equal commits for a slowdown."""
+        asked = plan_limits(self.bench.suite, self.contender, self.case).min_relative_speed
+        return asked if asked < 1 else Gate().min_relative_speed
+
+    @property
+    def label(self) -> str:
+        return text.one_line(f"{self.contender.name}, {text.case_label(self.case)}")
+
+    def compare(self, base: str, head: str, threshold: float, explain: Explain = "never") -> Comparison:
+        suite = self.bench.suite.model_copy(update={"gate": Gate(min_relative_speed=threshold)})
+        bench = replace(self.bench, suite=suite, explain=explain, progress=Progress(quiet=True))
+        self.bench.progress.say(f"timing {self.repository.title(head)} against {text.short_commit(base)}: {self.label}")
+        (comparison,) = self.checkouts.measure(bench, self.case, self.contender, base, head)
+        self.bench.progress.say(f"  {_reading(comparison)}")
+        return comparison
+
+    def measure(self, base: str, head: str, threshold: float, confirming: bool) -> Comparison | None:
+        try:
+            comparison = self.compare(base, head, threshold, "failures" if confirming else "never")
+        except RunError as error:
+            self.bench.progress.say(f"  stepping over {text.short_commit(head)}: {error.message}")
+            return None
+        return comparison if comparison.relative_speed else None
+
+    def findings(self, line: list[str], ends: Comparison) -> list[Finding]:
+        assert ends.relative_speed
+        first, *later = search(line, ends.relative_speed, self.gate, self.measure)
+        return [*self._within_merge(first), *later]
+
+    def _within_merge(self, finding: Finding) -> list[Finding]:
+        """A merge is to blame itself only if no commit that it brings in is."""
+        if finding.confirmed and len(finding.suspects) == 1:
+            for parent in self.repository.parents(finding.suspects[0]):
+                if branch := self.repository.branch(finding.before, parent):
+                    ends = self.measure(branch[0], parent, self.gate, False)
+                    if ends and ends.verdict == "fail" and (inside := self.findings(branch, ends))[0].confirmed:
+                        return inside
+        return [finding]
+
+
+def _bisect(gauges: list[_Gauge], line: list[str]) -> Answer:
+    ends = {gauge: gauge.compare(line[0], line[-1], gauge.gate) for gauge in gauges}
+    span = f"{text.short_commit(line[0])} to {text.short_commit(line[-1])}"
+    lines = [f"From {span}, {gauge.label}: {_reading(each)}" for gauge, each in ends.items()]
+    verdicts = {each.verdict for each in ends.values()}
+    if "fail" not in verdicts:
+        if "error" in verdicts or verdicts == {"unsupported"}:
+            return Answer(Exit.BROKEN, [*lines, "cannot bisect: both ends must run"])
+        if "inconclusive" in verdicts:
+            return Answer(
+                Exit.OK, [*lines, "no slowdown could be confirmed, so nobody is blamed; try a larger `budget`"]
+            )
+        return Answer(Exit.OK, [*lines, "no slowdown, so nobody is blamed"])
+
+    gauge = min(
+        (each for each in gauges if ends[each].verdict == "fail"), key=lambda each: ends[each].relative_speed or 1
+    )
+    title = gauge.repository.title
+    first, *later = findings = gauge.findings(line, ends[gauge])
+    if not first.confirmed:
+        where = (
+            f"It passes halfway near {title(first.suspects[-1])}, but that is not clearly slower than the one before."
+        )
+        return Answer(Exit.FAILED, [*lines, where, "the slowdown is real, but no single commit is to blame"])
+    for finding in findings:
+        assert finding.step
+        heading = f"{title(finding.suspects[-1])} against {text.short_commit(finding.before)}, {gauge.label}"
+        lines += ["", f"{heading}: {_reading(finding.step)}", *why_lines(finding.step)]
+    lines += ["", *(f"a later slowdown: {' or '.join(each.suspects)}" for each in later)]
+    if len(first.suspects) > 1:
+        return Answer(
+            Exit.FAILED, [*lines, f"all but the last do not run, so it is one of: {' '.join(first.suspects)}"]
+        )
+    return Answer(Exit.FAILED, [*lines, f"first slow commit: {first.suspects[0]}"])
+
+
+def _reading(comparison: Comparison) -> str:
+    if not (comparison.relative_speed and comparison.baseline_ms and comparison.candidate_ms):
+        return f"does not run: {comparison.reason}"
+    times = f"{text.milliseconds(comparison.baseline_ms)} ms to {text.milliseconds(comparison.candidate_ms)} ms"
+    return f"relative speed {text.speed(comparison)} (interval {text.interval(comparison)}), {times}"

@@ -1,0 +1,166 @@
+"""Ranks the places where two sides' profiles differ.
+
+A cause may be one operator in one module, or spread over all modules of a class, a whole phase, a subtree. So every
+such group of places is scored by
+
+    (candidate - baseline)² / (candidate + baseline)
+
+which grows with each place that shares in the difference, and falls with each that does not. The best group that is
+beyond noise becomes a cause, its places are taken out, and the search goes on. Causes are then ordered by milliseconds.
+
+Whether a group is beyond noise is asked of each round's (candidate - baseline) / (candidate + baseline), which one
+stall cannot swamp. Its t interval must exclude zero over the rounds, with the error rate divided among all groups and
+looks, and also over the replicates, since a process has a speed of its own. The difference in milliseconds must
+be at least 0.5% of a step, with a 95% interval that excludes zero.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import product
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.special import stdtrit
+
+from speedstats.verdict.alignment import Aligned, lineage
+from speedstats.verdict.estimate import CONFIDENCE
+from speedstats_models.contract.profiles import Place
+from speedstats_reports.result import Cause, Difference, Share
+
+LOOKS = (5, 8, 12)  # the replicate counts at which profiling may end
+_ERROR_RATE = (1 - CONFIDENCE) / len(LOOKS)
+_REPLICATE_ERROR_RATE = 0.01
+_SMALLEST = 0.005  # of a step
+_TINY = 1e-12  # for a group without time on either side
+_MOST_CAUSES, _MOST_ROWS, _MOST_NAMES = 10, 30, 3
+_BULK = 0.8  # a cause is named after what holds this much of its difference
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def rank_causes(profiles: Aligned, *, gains_first: bool = False) -> list[Cause]:
+    """The costliest first."""
+    groups = _groups(profiles)
+    taken: set[int] = set()
+    causes: list[Cause] = []
+    while len(causes) < _MOST_CAUSES:
+        sums = _Sums(profiles, groups)
+        if not sums.clear.any():
+            break
+        best = int(np.argmax(sums.clear * sums.change**2 / (sums.baseline + sums.candidate + _TINY)))
+        causes.append(_describe(profiles, groups[best], sums.difference(best)))
+        taken.update(groups[best])
+        groups = [[place for place in group if place not in taken] for group in groups]
+    return sorted(causes, key=lambda cause: cause.change_ms, reverse=not gains_first)
+
+
+def split_by(profiles: Aligned, axis: int) -> list[Share]:
+    """The whole step by one of a place's three names, the largest difference first. A long tail is one row."""
+    members = defaultdict(list)
+    for index, place in enumerate(profiles.places):
+        members[place[axis]].append(index)
+    change = np.abs(_Sums(profiles, list(members.values())).change)
+    names: list[str] = [name for _, name in sorted(zip(-change, members, strict=True))]
+    rows: dict[str | None, list[int]] = {name: members[name] for name in names[:_MOST_ROWS]}
+    if tail := [index for name in names[_MOST_ROWS:] for index in members[name]]:
+        rows[None] = tail
+    sums = _Sums(profiles, list(rows.values()), among=len(names))
+    return [
+        Share(name=name, beyond_noise=bool(sums.clear[row]), **sums.difference(row).model_dump())
+        for row, name in enumerate(rows)
+    ]
+
+
+class _Sums:
+    """Each group's milliseconds on both sides, and the interval of their difference."""
+
+    def __init__(self, profiles: Aligned, groups: Sequence[Sequence[int]], among: int = 0) -> None:
+        columns = [place for group in groups for place in group]
+        starts = np.cumsum([0, *map(len, groups)])
+        replicates, rounds, places = profiles.baseline.shape
+        members = csr_array((np.ones(len(columns)), np.array(columns, int), starts), shape=(len(groups), places))
+        ours, theirs = (members @ side.reshape(-1, places).T for side in (profiles.baseline, profiles.candidate))
+        self.baseline, self.candidate = ours.mean(axis=1), theirs.mean(axis=1)
+        self.change = self.candidate - self.baseline
+        smallest = _SMALLEST * profiles.baseline.sum(axis=2).mean()
+        tests = max(1, among, int((np.maximum(self.baseline, self.candidate) >= smallest).sum()))
+        relative = (theirs - ours) / (theirs + ours + _TINY)
+        by_replicate = relative.reshape(-1, replicates, rounds).mean(axis=2)
+        noise = np.maximum(_reach(relative, _ERROR_RATE / tests), _reach(by_replicate, _REPLICATE_ERROR_RATE))
+        consistent = np.sign(self.change) * relative.mean(axis=1) > noise
+        self._reach = _reach(theirs - ours, 1 - CONFIDENCE)
+        self.clear = consistent & (np.abs(self.change) > np.maximum(self._reach, smallest))
+
+    def difference(self, row: int) -> Difference:
+        interval = self.change[row] - self._reach[row], self.change[row] + self._reach[row]
+        return Difference(baseline_ms=self.baseline[row], candidate_ms=self.candidate[row], interval=interval)
+
+
+def _reach(samples: NDArray[np.float64], error_rate: float) -> NDArray[np.float64]:
+    count = samples.shape[1]
+    reach: NDArray[np.float64] = -stdtrit(count - 1, error_rate / 2) * samples.std(axis=1, ddof=1) / np.sqrt(count)
+    return reach
+
+
+def _groups(profiles: Aligned) -> list[list[int]]:
+    """Any phase or one; any subtree, in whole or one class's modules; any operator, one, or all that came or went."""
+    gone, new = (~side.any(axis=(0, 1)) for side in (profiles.candidate, profiles.baseline))
+    sites = [place[:2] for place in profiles.places]
+    swaps = {sites[index] for index in np.flatnonzero(gone)} & {sites[index] for index in np.flatnonzero(new)}
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for index, (phase, module, operator) in enumerate(profiles.places):
+        operators: list[Hashable] = [None]
+        if gone[index] or new[index]:
+            operators.append(True)
+        if not ((gone[index] or new[index]) and sites[index] in swaps):  # what replaced another counts only net of it
+            operators.append(operator)
+        classes = {None, profiles.classes.get(module)}
+        scopes = [(module,), *product(lineage(module), classes)]
+        for key in product((None, phase), scopes, operators):
+            groups[key].append(index)
+    return [list(group) for group in sorted(set(map(tuple, groups.values())))]
+
+
+def _describe(profiles: Aligned, group: list[int], difference: Difference) -> Cause:
+    baseline, candidate = (side.mean(axis=(0, 1))[group] for side in (profiles.baseline, profiles.candidate))
+    places = [profiles.places[index] for index in group]
+    shares = (candidate - baseline) / difference.change_ms
+
+    def totals(keys: Callable[[Place], Iterable[Key]], weights: NDArray[np.float64] = shares) -> dict[Key, float]:
+        sums: dict[Key, float] = defaultdict(float)
+        for place, weight in zip(places, weights, strict=True):
+            for key in keys(place):
+                sums[key] += weight
+        return sums
+
+    # Net of what was replaced there, a subtree's share may be anything, so only its gross share is looked at.
+    gross = shares.clip(min=0) / shares.clip(min=0).sum()
+    subtrees = totals(lambda place: lineage(place[1]), gross)
+    module = max((name for name, share in subtrees.items() if share >= _BULK), key=len)
+    modules = _bulk(totals(lambda place: [place[1]]))
+    classes = totals(lambda place: [profiles.classes.get(place[1])], gross)
+    operators = totals(lambda place: [place[2]])
+    swapped = totals(lambda place: [place[2]], (baseline - candidate) * ((baseline == 0) | (candidate == 0)))
+    lost = {name: ms for name, ms in swapped.items() if ms > 0}
+    won = {name: -ms for name, ms in swapped.items() if ms < 0}
+    replaced = min(sum(lost.values()), sum(won.values())) > (1 - _BULK) * abs(difference.change_ms)
+    named = [] if "operators" in profiles.hidden else _bulk(won if replaced else operators)
+    return Cause(
+        phases=_bulk(totals(lambda place: [place[0]])),
+        module=module,
+        module_class=next((name for name, share in classes.items() if share >= _BULK), None),
+        spread=modules != [module],
+        operators=named[:_MOST_NAMES],
+        other_operators=len(named[_MOST_NAMES:]),
+        instead_of=_bulk(lost)[:_MOST_NAMES] if replaced else [],
+        **difference.model_dump(),
+    )
+
+
+def _bulk(shares: dict[Key, float]) -> list[Key]:
+    """The fewest names that hold the bulk."""
+    names = sorted(shares, key=shares.__getitem__, reverse=True)
+    held = np.cumsum([max(0.0, shares[name]) for name in names])
+    return names[: int(np.searchsorted(held, _BULK * held[-1])) + 1]

@@ -1,0 +1,95 @@
+"""A step's batches: random ones that a case's workers share, or those that a factory supplies."""
+
+import random
+from collections.abc import Iterable, Iterator
+from itertools import chain, cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.contract.job import Job
+from speedstats_models.contract.launch import rank
+from speedstats_models.contract.messages import FACTORY_BATCHES_FILE, FIRST_BATCH
+from speedstats_models.frameworks import archives
+from speedstats_models.frameworks.pytorch.models import Task
+from speedstats_models.frameworks.pytorch.stepper import place_inputs
+
+Batch = tuple[Any, Any]  # inputs and targets: tensors, or tuples, lists and dicts of them
+_SHOWN_SHAPES = 6
+
+
+def share_factory_batches(job: Job, task: Task, folder: Path) -> list[Batch]:
+    """Save the factory's first batch for each rank. The numerics check gives these to every contender."""
+    drawn = islice(_drawn(job, task, job.seed), job.world_size)
+    batches = [tree_map_only(Tensor, lambda each: each.detach().to("cpu", copy=True), batch) for batch in drawn]
+    for leaf in tree_leaves(batches):
+        if not isinstance(leaf, Tensor | int | float | str | None):
+            raise WorkloadError(
+                f"a batch of {job.model.model} holds a {type(leaf).__name__}; "
+                "use tensors, numbers and texts, in plain tuples, lists and dicts"
+            )
+    if isinstance(inputs := batches[0][0], Tensor) and job.batch_size not in inputs.shape:
+        raise WorkloadError(f"`batches({job.batch_size})` of {job.model.model} gave inputs {list(inputs.shape)}")
+    torch.save(batches, folder / FACTORY_BATCHES_FILE)
+    return batches
+
+
+def shared_batches(job: Job, shared: Path) -> list[Batch]:
+    """This rank's, on the CPU."""
+    if (file := shared / FACTORY_BATCHES_FILE).exists():
+        return [torch.load(file, weights_only=False)[_rank(job)]]  # this run wrote it, in a private folder
+    return [(torch.tensor(inputs), torch.tensor(labels)) for inputs, labels in archives.own_batches(job, shared)]
+
+
+class Feed:
+    """Shared batches wait on the device. A factory's are drawn and moved within the step, which pays for that."""
+
+    def __init__(self, job: Job, task: Task, shared: list[Batch], *, checked: bool) -> None:
+        self.settings: dict[str, str] = {}
+        self.batches: Iterator[Batch]
+        if task.batches:
+            drawn = _drawn(job, task, job.seed + _rank(job))
+            first = next(drawn)  # a loader's start-up is no part of the first step
+            self.settings[FIRST_BATCH] = describe(first)
+            self.batches = (_placed(job, batch) for batch in chain(shared[:1] if checked else [first], drawn))
+        else:
+            self.batches = cycle([_placed(job, batch) for batch in shared])
+
+
+def describe(batch: Batch) -> str:
+    shapes = [str(list(leaf.shape)) for leaf in tree_leaves(batch) if isinstance(leaf, Tensor)]
+    more = f" and {len(shapes) - _SHOWN_SHAPES} more" if len(shapes) > _SHOWN_SHAPES else ""
+    return ", ".join(shapes[:_SHOWN_SHAPES]) + more
+
+
+def _drawn(job: Job, task: Task, seed: int) -> Iterator[Batch]:
+    """Without end: `batches` is called again when it runs out."""
+    assert task.batches and job.batch_size
+    for seed_generator in (random.seed, np.random.seed, torch.manual_seed):
+        seed_generator(seed % 2**32)
+    while True:
+        empty, batches = True, task.batches(job.batch_size)
+        for batch in batches if isinstance(batches, Iterable) else ():
+            if not (isinstance(batch, tuple | list) and len(batch) == 2):
+                raise WorkloadError(f"`batches` of {job.model.model} must give pairs of inputs and targets")
+            empty = False
+            yield batch[0], batch[1]
+        if empty:
+            raise WorkloadError(f"`batches({job.batch_size})` of {job.model.model} gave no batch")
+
+
+def _placed(job: Job, batch: Batch) -> Batch:
+    inputs, targets = batch
+    return (
+        tree_map_only(Tensor, lambda each: place_inputs(job, each), inputs),
+        tree_map_only(Tensor, lambda each: each.to(job.device), targets),
+    )
+
+
+def _rank(job: Job) -> int:
+    return rank() if job.world_size > 1 else 0

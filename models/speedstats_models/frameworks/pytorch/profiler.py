@@ -1,0 +1,84 @@
+"""Runs steps under torch's profiler, with their phases and modules marked. A marked step is never timed again."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch.profiler import ProfilerActivity, record_function
+
+from speedstats_models.contract.job import Job, Mode
+from speedstats_models.contract.profiles import Axis, Profile
+from speedstats_models.frameworks.pytorch.stepper import Stepper
+from speedstats_models.frameworks.pytorch.timeline import MODULE, PHASE, STEP, split_time
+
+T = TypeVar("T")
+
+_HIDDEN: dict[Mode, list[Axis]] = {"eager": [], "to_static": ["modules"], "graph": ["phases", "modules"]}
+_NOTES: dict[Mode, list[str]] = {
+    "eager": [],
+    "to_static": ["`to_static` hides the modules, and generated kernels are not told apart"],
+    "graph": ["`graph` hides the modules and the phases, and what it launches directly is in no operator"],
+}
+
+
+class Profiler:
+    def __init__(self, job: Job, stepper: Stepper) -> None:
+        self._job = job
+        self._classes: dict[str, str] = {}
+        step = stepper.step
+        if job.mode == "eager":
+            self._mark_modules(stepper.model)
+        if job.mode != "graph":
+            step._forward = _marked(step._forward, PHASE + "forward")
+            step.loss_fn = _marked(_marked(step.loss_fn, MODULE + "loss"), PHASE + "forward")
+            step._backward = _marked(step._backward, PHASE + "backward")
+
+    def marked_batches(self, batches: Iterator[T]) -> Iterator[T]:
+        return iter(_marked(batches.__next__, PHASE + "data"), None)
+
+    def run(self, step: Callable[[], object], steps: int, folder: Path) -> Profile:
+        """`step` includes the wait for the device."""
+        job = self._job
+        activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * (job.device == "cuda")]
+        with torch.profiler.profile(activities=activities) as profiler:
+            for _ in range(steps):
+                with record_function(STEP):
+                    step()
+        profiler.export_chrome_trace(str(file := folder / "trace.json"))
+        events = json.loads(file.read_text(encoding="utf-8", errors="replace"))["traceEvents"]
+        # What a training step does besides is the optimizer's: clearing gradients, the loss scale, the schedule.
+        times = split_time(events, "graph" if job.mode == "graph" else "optimizer" if job.model.backward else "forward")
+        notes = _NOTES[job.mode]
+        if job.device == "cuda" and not any(event.get("cat") == "kernel" for event in events):
+            notes = [*notes, "the profiler saw no GPU kernel, so the GPU's time shows where the host waits for it"]
+        return Profile(
+            profiler="torch.profiler",
+            places=list(times),
+            ms=[microseconds / 1000 / steps for microseconds in times.values()],
+            classes=self._classes,
+            hidden=_HIDDEN[job.mode],
+            notes=notes,
+            file=str(file),
+        )
+
+    def _mark_modules(self, model: nn.Module) -> None:
+        """Hooks would leave out the user's own hooks, and turn some of torch's modules off their fast paths."""
+        compiled: tuple[str, ...] = ()
+        for name, module in model.named_modules(prefix="model"):
+            if name.startswith(compiled):
+                continue
+            if isinstance(module, torch._dynamo.OptimizedModule) or module._compiled_call_impl:
+                compiled += (f"{name}.",)  # a mark inside would compile it anew
+            self._classes[name] = type(module).__name__
+            vars(module)["_call_impl"] = _marked(module._call_impl, MODULE + name)
+
+
+def _marked(function: Callable[..., T], name: str) -> Callable[..., T]:
+    def call(*args: Any, **kwargs: Any) -> T:
+        with record_function(name):
+            return function(*args, **kwargs)
+
+    return call

@@ -1,0 +1,144 @@
+import json
+import re
+import time
+
+import psutil
+import pytest
+
+from speedstats.tipc import results
+from speedstats_reports.outputs import write_progress
+from speedstats_reports.result import read_result
+from speedstats_reports.terminal import render_terminal
+from tests.tipc.conftest import speedstats
+
+CASE = "dynamic_bs8_fp32_DP_N1C1"
+STEM = "Repo_Net_bs8_fp32_DP_N1C1_"
+
+
+@pytest.fixture
+def no_reports(monkeypatch):
+    """They take a second each."""
+    monkeypatch.setattr(results, "write_outputs", write_progress)
+
+
+def test_eager_then_to_static(suite, monkeypatch):
+    suite.write("'-o' \"a=$(touch ran); b\" `id` >out")
+    monkeypatch.setenv("BENCHMARK_LOG_DIR", "logs")
+    root = suite.root / "logs"
+    assert suite.benchmark(CASE, "--out", "eager").exit_code == 0
+    run = suite.benchmark(CASE, "to_static")
+    assert run.exit_code == 0
+    assert re.search(r"eager against to_static: 1\.250x .*no interval", run.stdout)
+
+    kinds = {"train_log": "log", "index": "speed", "profiling_log": "profiling"}
+    for folder, kind in kinds.items():
+        assert {file.name for file in (root / folder).iterdir()} == {f"{STEM}{kind}", f"{STEM}d2sT_{kind}"}
+    speed = json.loads((root / f"index/{STEM}d2sT_speed").read_text())
+    expected = {"model_name": "Net_bs8_fp32_DP", "ips": 125, "skip_steps": 100, "mode": "to_static", "device": "cpu"}
+    assert speed.items() >= (expected | {"timed_out": False, "frame_version": "3.0"}).items()
+    assert int(speed["model_run_time"]) < 30
+    lines = (root / "benchmark_log/results.log").read_text().splitlines()
+    assert len(lines) == 2
+    assert all(re.fullmatch(r"\x1b\[33m Run successfully with command - Net - .* ! \x1b\[0m", line) for line in lines)
+
+    profiled, timed = suite.calls[-2:]
+    assert profiled["argv"] == [*timed["argv"], "--profiler_options=batch_range=[10,20];state=GPU"]
+    assert timed["argv"][:4] == ["-o", "a=$(touch ran); b", "`id`", ">out"]
+    assert "Global.epochs=2" in timed["argv"]
+    assert timed["env"].items() >= {"FLAGS_a": "1", "FLAGS_b": "$(touch flag_ran)"}.items()
+    assert not any((suite.root / name).exists() for name in ("ran", "flag_ran", "out"))
+
+    (folder,) = (root / "speedstats-results").iterdir()
+    (pair,), (alone,) = (read_result(each / "result.json").comparisons for each in (folder, suite.root / "eager"))
+    assert (pair.verdict, pair.relative_speed, pair.interval) == ("inconclusive", 1.25, None)
+    assert (pair.baseline_ms, pair.candidate_ms, alone.candidate_ms, alone.relative_speed) == (80, 64, 80, None)
+    for each, figure in ((folder, "64.0"), (suite.root / "eager", "80.0")):
+        texts = [(each / name).read_text() for name in ("comment.md", "report.html")]
+        for text in (*texts, render_terminal(read_result(each / "result.json"))):
+            assert figure in text
+            assert not re.search("✔|not timed|too close", text)
+        assert "<skipped" in (each / "junit.xml").read_text()
+    assert all("no interval" in (folder / name).read_text() for name in ("comment.md", "report.html", "junit.xml"))
+    assert speedstats("history", "add", folder, "eager", *(root / "index").iterdir(), "--db", "db").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "words", "message"),
+    [
+        ("status=1", [], "exited with status 1"),
+        ("lines=12", [], "too few records"),
+        ("loss=nan", [], "diverged"),
+        ("silent=1", ["to_static"], "did not convert"),
+        ("always_static=1", [], "but this case is eager"),
+    ],
+)
+def test_a_bad_run_fails_and_leaves_no_speed(suite, no_reports, behaviour, words, message):
+    assert suite.benchmark(CASE, *words).exit_code == 0
+    suite.write(behaviour)
+    run = suite.benchmark(CASE, *words, "--out", "out")
+    assert (run.exit_code, message in run.stderr, suite.speeds) == (3, True, {})
+    assert " Run failed with command - Net - " in suite.status_lines[-1]
+    assert read_result(suite.root / "out/result.json").comparisons[0].verdict == "error"
+
+
+def test_later_cases_run_after_a_failure(suite, no_reports, monkeypatch):
+    monkeypatch.setenv("PROFILING_TIMER_ONLY", "no")
+    suite.write("silent=1", one=("fp32|fp16", "null"))
+    assert suite.benchmark().exit_code == 3
+    assert ["failed" in line for line in suite.status_lines] == [False, True, False, True]
+    assert len(suite.calls) == 4
+
+
+def test_a_short_log_skips_less_and_says_so(suite, no_reports):
+    suite.write("lines=40")
+    assert "too short for the usual 100" in suite.benchmark(CASE).stdout
+    assert suite.speeds[f"{STEM}speed"]["skip_steps"] == 20
+    assert suite.benchmark(CASE, "--skip-steps", 100).exit_code == 3
+
+
+def test_the_time_limit_is_recorded_and_ends_every_process(suite, no_reports, monkeypatch):
+    monkeypatch.setenv("PROFILING_TIMER_ONLY", "no")
+    suite.write("hang=1")
+    assert suite.benchmark(CASE, "--time-limit", "2s").exit_code == 0
+    assert suite.speeds[f"{STEM}speed"]["timed_out"]
+    child, deadline = int((suite.root / "child.pid").read_text()), time.monotonic() + 10
+    with pytest.raises(psutil.NoSuchProcess):
+        while time.monotonic() < deadline:
+            if psutil.Process(child).status() == psutil.STATUS_ZOMBIE:
+                raise psutil.NoSuchProcess(child)
+
+
+@pytest.mark.parametrize(
+    ("eager", "said"),
+    [
+        ('{"ips": 50.0}', "2.500x"),
+        ('{"ips": 0}', "holds no speed"),
+        ("[", "holds no speed"),
+        ('{"ips": 50.0, "device_name": "H100"}', "measured on H100"),
+    ],
+)
+def test_only_a_matching_eager_result_is_compared(suite, no_reports, eager, said):
+    (suite.root / "index").mkdir()
+    (suite.root / f"index/{STEM}speed").write_text(eager)
+    run = suite.benchmark(CASE, "to_static")
+    assert (run.exit_code, said in run.stdout, "eager against" in run.stdout) == (0, True, said == "2.500x")
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "status"),
+    [("drift=1e-4", 0), ("drift=1e-2", 1), ("loss=nan", 1), ("lines=0", 3), ("status=1", 3), ("silent=1", 3)],
+)
+def test_dy2static(suite, behaviour, status):
+    suite.write(behaviour)
+    run = speedstats("tipc", "dy2static", suite.file)
+    assert run.exit_code == status
+    assert ("120 losses agree within the relative tolerance of 0.001" in run.stdout) == (status == 0)
+    assert all("Global.epochs=3" in call["argv"] for call in suite.calls)
+
+
+def test_train_infer_reports_the_trainers_own_status(suite):
+    suite.write("status=1")
+    assert speedstats("tipc", "train-infer", suite.file, "benchmark_train").exit_code == 3
+    folder = suite.root / "test_tipc/output/Net/benchmark_train"
+    assert "Run failed" in (folder / "results_python.log").read_text()
+    assert "ips: 100" in (folder / "norm_train_gpus_0_autocast_null_nodes_1.log").read_text()
