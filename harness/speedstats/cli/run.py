@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 )
 @options.strict
 @click.option("--resume", is_flag=True, help="Continue the run in --out, or the latest one, keeping what it finished.")
+@click.option("--suite-at", metavar="COMMIT", help="Read the suite as this commit has it, with its gates.")
 @options.shard
 @options.explain
 def run(
@@ -29,6 +30,7 @@ def run(
     out: Path | None,
     strict: bool,
     resume: bool,
+    suite_at: str | None,
     shard: tuple[int, int] | None,
     explain: "Explain",
 ) -> None:
@@ -36,9 +38,14 @@ def run(
 
     SUITE is a YAML file or the name of a shipped suite: quick (the default), resnet50, ops, oneflow or parity.
     """
-    from speedstats.suite.load import load_suite
+    if suite_at:
+        from speedstats.revisions.suites import load_suite_at
 
-    suite = load_suite(suite_name, overrides)
+        suite = load_suite_at(suite_at, suite_name, overrides)
+    else:
+        from speedstats.suite.load import load_suite
+
+        suite = load_suite(suite_name, overrides)
 
     from speedstats.measure.run import run_suite
     from speedstats.verdict.status import exit_status

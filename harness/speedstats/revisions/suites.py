@@ -32,6 +32,12 @@ def read_suite(repository: Repository, name: str | None, overrides: Sequence[str
     return suite.model_copy(update={"keep_workers": False})  # a worker enters one revision, for good
 
 
+def load_suite_at(commit: str, name: str, overrides: Sequence[str]) -> Suite:
+    """For `run`: the suite as that commit has it. The files that it names are the checkout's."""
+    repository, file = Repository.here(), find_config(name, "suites")
+    return build_suite(_committed(repository, repository.commit(commit), file) or read_tree(file), overrides)
+
+
 def _committed(repository: Repository, commit: str, file: Path) -> Node | None:
     # A link in the checkout must not decide which of the commit's files is read.
     place = next((each for each in (file.absolute(), file.resolve()) if each.is_relative_to(repository.root)), None)
