@@ -1,6 +1,7 @@
 """`junit.xml`: a test case for each comparison. Only `pass` is a passed test; an undecided one is skipped."""
 
 import re
+from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from speedstats_reports import text
@@ -17,10 +18,10 @@ _OUTCOMES: dict[Verdict, str] = {
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def render_junit(result: Result) -> str:
-    summary = Summary([result])
+def render_junit(results: Sequence[Result]) -> str:
+    summary = Summary(results)
     root = Element("testsuites", name="speedstats")
-    suite = SubElement(root, "testsuite", name="speedstats", timestamp=result.started)
+    suite = SubElement(root, "testsuite", name="speedstats", timestamp=results[0].started)
     suite.extend(_test_case(entry) for entry in summary.entries)
     if summary.not_run or summary.nothing_timed:
         case = SubElement(suite, "testcase", classname="speedstats", name="the run is complete")

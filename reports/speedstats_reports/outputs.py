@@ -1,10 +1,16 @@
 """The files of a run's folder. Every command that measures ends with `write_outputs`."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 
 from speedstats_reports.result import RESULT_FILE, Result, replace_file, write_result
 
-REPORT_FILES = ("comment.md", "junit.xml", "report.html")
+# Each takes a list of results. They are named, not imported: pandas and matplotlib take a second to load.
+REPORT_FILES = {
+    "comment.md": "speedstats_reports.markdown:render_markdown",
+    "junit.xml": "speedstats_reports.junit:render_junit",
+    "report.html": "speedstats_reports.html.page:render_page",
+}
 
 
 def write_progress(result: Result, folder: Path) -> None:
@@ -15,15 +21,7 @@ def write_progress(result: Result, folder: Path) -> None:
 
 
 def write_outputs(result: Result, folder: Path) -> None:
-    """Write `result.json` and its three reports into an existing folder."""
+    """Write `result.json` and its reports into an existing folder."""
     write_progress(result, folder)
-
-    # pandas and matplotlib take a second to load, which neither the result nor a run's start should wait for.
-    from speedstats_reports.html.page import render_page
-    from speedstats_reports.junit import render_junit
-    from speedstats_reports.markdown import render_markdown
-
-    comment, junit, page = (folder / name for name in REPORT_FILES)
-    replace_file(comment, render_markdown([result]))
-    replace_file(junit, render_junit(result))
-    replace_file(page, render_page([result]))
+    for name, render in REPORT_FILES.items():
+        replace_file(folder / name, resolve_name(render)([result]))

@@ -1,3 +1,5 @@
+import re
+
 """Planted faults are a mismatch, and correct code is not."""
 
 from dataclasses import replace
@@ -23,7 +25,7 @@ WORKLOAD = {
 }
 PLANTED = {
     "skipped step": ({"optimizer": {"lr": 0}}, "the update of stem.0.weight is 100.00% off"),
-    "detached": ({"model": "@detached"}, "the update of conv.weight"),
+    "detached": ({"model": "@detached"}, r"at worst the update of (conv|bn)\.\w+ is 100.00% off"),
     "no decay": ({"optimizer": {"weight_decay": 0}}, "zero_gradient at step 1 is 100.00% off"),
     "decoupled": ({"optimizer": {"decoupled_weight_decay": True}}, "zero_gradient at step 2"),
     "frozen rate": ({"schedule": None}, "at step 31"),
@@ -31,7 +33,7 @@ PLANTED = {
     "no momentum": ({"optimizer": {"momentum": 0}}, "at step 2"),
     "nan": ({"model": "@not_a_number"}, "is not finite"),
     "statistics": ({"model": "@frozen_statistics"}, "the update of bn.running_mean"),
-    "dropout": ({"model": "@with_dropout"}, "dropout rates [0.5]"),
+    "dropout": ({"model": "@with_dropout"}, r"dropout rates \[0.5\]"),
     "wider": ({"model": "@wider"}, "say `numerics: skip`"),
 }
 SOUND = {
@@ -55,7 +57,7 @@ def ran(tmp_path_factory):
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_planted_fault_is_a_mismatch(ran, name):
     assert (ran[name]["verdict"], ran[name]["relative_speed"], ran.status) == ("mismatch", None, 1)
-    assert PLANTED[name][1] in ran[name]["reason"]
+    assert re.search(PLANTED[name][1], ran[name]["reason"])
 
 
 @pytest.mark.parametrize("name", SOUND)
@@ -149,8 +151,9 @@ def test_the_probe_accepts_fused_optimizers_in_a_graph(tmp_path, optimizer, sche
     assert numerics.probe_difference(np.load(reference.probe_file), np.load(tmp_path / "ours.npz")) is None
 
 
-def test_adam_with_a_long_warm_up_is_still_checked(tmp_path):
-    workload = WORKLOAD | {"optimizer": {"name": "adam", "lr": 1e-4}, "schedule": {"warmup": 1000}}
+@pytest.mark.parametrize("schedule", [{"warmup": 1000}, {"warmup": 10, "warmup_start": 0}])
+def test_adam_with_a_tiny_first_rate_is_still_checked(tmp_path, schedule):
+    workload = WORKLOAD | {"optimizer": {"name": "adam", "lr": 1e-4}, "schedule": schedule}
     ran = run_models(tmp_path, {"sound": {"ops": "fused"}, "detached": {"model": "@detached"}}, workload)
     assert (ran["sound"]["verdict"], ran["detached"]["verdict"]) == ("pass", "mismatch")
 

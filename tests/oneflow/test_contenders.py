@@ -20,7 +20,7 @@ RIGHT = {
     "graph fused": {"mode": "graph", "ops": "fused"},
 }
 REFUSED = {
-    "static": ({"mode": "to_static"}, "unsupported", "cannot convert a model alone"),
+    "static": ({"mode": "to_static"}, "unsupported", "OneFlow has no `to_static`"),
     "no relu": ({"model": f"{PORTABLE}:without_relu", "ops": "fused"}, "unsupported", "no such pair"),
     "torch only": ({"model": f"{PORTABLE}:needs_a_torch_only_layer"}, "unsupported", "LazyLinear is not implemented"),
     "library": ({"model": "torchvision:resnet18"}, "unsupported", "run on torch only"),

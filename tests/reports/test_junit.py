@@ -7,7 +7,7 @@ from tests.reports.made_up import comparison, result
 
 
 def suite_of(made):
-    return fromstring(render_junit(made).encode())[0]
+    return fromstring(render_junit([made]).encode())[0]
 
 
 def test_only_a_pass_is_a_passed_test():

@@ -14,15 +14,9 @@ from speedstats.measure.process import Parent, Program, parent_command
 from speedstats.measure.ranks import Ranks
 from speedstats.measure.tenancy import scratch_folder
 from speedstats_models.contract.channel import Channel
-from speedstats_models.contract.job import Framework
+from speedstats_models.contract.job import ADAPTERS, Framework
 from speedstats_models.contract.launch import LOOPBACK, free_port
 
-# Each ends in the option that takes a folder for its own files.
-_LAUNCHERS = {
-    # `torchrun`. It is running while steps are timed, so it should look at its children seldom.
-    "torch": ("torch.distributed.run", "--monitor-interval=1", "--log-dir"),
-    "oneflow": ("oneflow.distributed.launch", "--logdir"),
-}
 _INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 LOOPBACK_VARIABLES = {
     "GLOO_SOCKET_IFNAME": _INTERFACE,
@@ -52,7 +46,7 @@ class Launch:
             listener.listen()
             listener.settimeout(_LOOK_S)
             command = [
-                *(python or sys.executable, "-m", *_LAUNCHERS[framework], str(folder)),
+                *(python or sys.executable, "-m", *ADAPTERS[framework].launcher, str(folder)),
                 *(f"--nproc_per_node={world_size}", f"--master_addr={LOOPBACK}", f"--master_port={free_port()}"),
                 *parent_command(python, listener.getsockname(), preload)[1:],
             ]

@@ -15,7 +15,7 @@ def checked_job(job: Job, baseline: Job) -> Job:
     A tiny first rate is raised, or the update would drown in the weights' rounding. Adam's epsilon is raised to 1:
     otherwise its first update is the gradient's sign, which is noise wherever the gradient is near zero.
     """
-    first_rate = baseline.model.optimizer.lr / (baseline.model.schedule.warmup + 1)
+    first_rate = baseline.model.optimizer.lr * baseline.model.schedule.warmup_factor()
     optimizer = job.model.optimizer
     if 0 < first_rate < _LEAST_RATE:
         optimizer = replace(optimizer, lr=optimizer.lr * _LEAST_RATE / first_rate)

@@ -1,12 +1,35 @@
 """A job: everything a worker needs to build one contender's step for one case."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from speedstats_models.contract.optimization import Optimizer, Schedule
 
+
+class Adapter(NamedTuple):
+    training: str  # the class that is its `frameworks.TimedTraining`
+    launcher: tuple[str, ...]  # the module that starts ranks, with options; the last takes a folder for its own files
+
+
 Framework = Literal["torch", "oneflow"]
+ADAPTERS: dict[Framework, Adapter] = {
+    "torch": Adapter(
+        "speedstats_models.frameworks.pytorch.timed:Training",
+        # `torchrun`. It is running while steps are timed, so it should look at its children seldom.
+        ("torch.distributed.run", "--monitor-interval=1", "--log-dir"),
+    ),
+    "oneflow": Adapter(
+        "speedstats_models.frameworks.oneflow.timed:Training", ("oneflow.distributed.launch", "--logdir")
+    ),
+}
+
 Mode = Literal["eager", "graph", "to_static"]
+TORCH_STEPS: dict[Mode, str] = {
+    "eager": "speedstats_models.modes:EagerStep",
+    "graph": "speedstats_models.modes:GraphStep",
+    "to_static": "speedstats_models.modes:StaticStep",
+}
+
 Ops = Literal["stock", "fused"]
 Precision = Literal["fp32", "amp", "fp16", "bf16"]
 Device = Literal["cpu", "cuda"]

@@ -94,7 +94,7 @@ class Schedule:
 
     def warmup_factor(self) -> float:
         """The frameworks' `start_factor`, which may not be 0."""
-        return 1 / (self.warmup + 1) if self.warmup_start is None else max(self.warmup_start, 1e-12)
+        return max(self.warmup_start, 1e-12) if self.warmup and self.warmup_start is not None else 1 / (self.warmup + 1)
 
     def horizon(self) -> int:
         """The number of steps after which the schedule has shown all its behaviour."""

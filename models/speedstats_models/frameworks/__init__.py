@@ -1,19 +1,13 @@
 """One adapter for each training framework. A framework is imported only when a job names it."""
 
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Protocol
 
-from speedstats_models.contract.job import Job
+from speedstats_models.contract.job import ADAPTERS, Job
 from speedstats_models.contract.messages import Facts, Outcome, Probe
 from speedstats_models.contract.profiles import Profile
-
-_ADAPTERS = {
-    "torch": "speedstats_models.frameworks.pytorch.timed",
-    "oneflow": "speedstats_models.frameworks.oneflow.timed",
-}
-
 
 # Takes a step that waits for the device, how often to run it, and a folder for the profiler's own record.
 RunProfiled = Callable[[Callable[[], object], int, Path], Profile]
@@ -44,5 +38,5 @@ class TimedTraining(Timed, Protocol):
 
 def open_training(job: Job, shared: Path, *, checked: bool) -> TimedTraining:
     """Build the job's training step on the weights and batches in `shared`; with `checked`, free of randomness."""
-    training: TimedTraining = import_module(_ADAPTERS[job.framework]).Training(job, shared, checked=checked)
+    training: TimedTraining = resolve_name(ADAPTERS[job.framework].training)(job, shared, checked=checked)
     return training

@@ -17,8 +17,8 @@ LossFunction = Callable[[Any, Any], Any]
 
 
 def check_supported(job: Job) -> None:
-    if job.mode == "to_static":
-        raise UnsupportedError("OneFlow cannot convert a model alone; its `mode: graph` converts the whole step")
+    if job.mode not in ("eager", "graph"):
+        raise UnsupportedError(f"OneFlow has no `{job.mode}`; its `mode: graph` converts the whole step")
     if job.model.channels_last:
         raise UnsupportedError("OneFlow's tensors have no channels-last memory format")
     if job.precision != "fp32" and (job.precision, job.mode, job.device) != ("amp", "graph", "cuda"):

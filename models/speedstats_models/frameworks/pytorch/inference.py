@@ -14,16 +14,5 @@ class _ForwardOnly(modes.Step):
             return torch.zeros((), device=self.device), self._forward(inputs)
 
 
-class EagerInference(_ForwardOnly, modes.EagerStep):
-    pass
-
-
-class StaticInference(_ForwardOnly, modes.StaticStep):
-    pass
-
-
-class GraphInference(_ForwardOnly, modes.GraphStep):
-    pass
-
-
-INFERENCE_STEPS = {"eager": EagerInference, "to_static": StaticInference, "graph": GraphInference}
+def forward_only(step: type[modes.Step]) -> type[modes.Step]:
+    return type(step.__name__, (_ForwardOnly, step), {})

@@ -9,28 +9,29 @@ import torch
 from torch import nn
 from torch.profiler import ProfilerActivity, record_function
 
-from speedstats_models.contract.job import Job, Mode
+from speedstats_models.contract.job import Job
 from speedstats_models.contract.profiles import Axis, Profile
 from speedstats_models.frameworks.pytorch.stepper import Stepper
 from speedstats_models.frameworks.pytorch.timeline import MODULE, PHASE, STEP, split_time
 
 T = TypeVar("T")
 
-_HIDDEN: dict[Mode, list[Axis]] = {"eager": [], "to_static": ["modules"], "graph": ["phases", "modules"]}
-_NOTES: dict[Mode, list[str]] = {
-    "eager": [],
-    "to_static": ["`to_static` hides the modules, and generated kernels are not told apart"],
-    "graph": ["`graph` hides the modules and the phases, and what it launches directly is in no operator"],
-}
-
 
 class Profiler:
     def __init__(self, job: Job, stepper: Stepper) -> None:
         self._job = job
         self._classes: dict[str, str] = {}
+        self._hidden: list[Axis] = []
+        self._notes: list[str] = []
         step = stepper.step
         if job.mode == "eager":
             self._mark_modules(stepper.model)
+        elif job.mode == "graph":
+            self._hidden = ["phases", "modules"]
+            self._notes = ["`graph` hides the modules and the phases, and what it launches directly is in no operator"]
+        else:
+            self._hidden = ["modules"]
+            self._notes = [f"`{job.mode}` hides the modules, and generated kernels are not told apart"]
         if job.mode != "graph":
             step._forward = _marked(step._forward, PHASE + "forward")
             step.loss_fn = _marked(_marked(step.loss_fn, MODULE + "loss"), PHASE + "forward")
@@ -51,7 +52,7 @@ class Profiler:
         events = json.loads(file.read_text(encoding="utf-8", errors="replace"))["traceEvents"]
         # What a training step does besides is the optimizer's: clearing gradients, the loss scale, the schedule.
         times = split_time(events, "graph" if job.mode == "graph" else "optimizer" if job.model.backward else "forward")
-        notes = _NOTES[job.mode]
+        notes = self._notes
         if job.device == "cuda" and not any(event.get("cat") == "kernel" for event in events):
             notes = [*notes, "the profiler saw no GPU kernel, so the GPU's time shows where the host waits for it"]
         return Profile(
@@ -59,7 +60,7 @@ class Profiler:
             places=list(times),
             ms=[microseconds / 1000 / steps for microseconds in times.values()],
             classes=self._classes,
-            hidden=_HIDDEN[job.mode],
+            hidden=self._hidden,
             notes=notes,
             file=str(file),
         )

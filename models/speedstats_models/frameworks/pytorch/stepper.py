@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from speedstats_models import modes
 from speedstats_models.contract.errors import UnsupportedError
-from speedstats_models.contract.job import LOSS_SCALE, Job
+from speedstats_models.contract.job import LOSS_SCALE, TORCH_STEPS, Job
 from speedstats_models.contract.optimization import Optimizer
-from speedstats_models.frameworks.pytorch.inference import INFERENCE_STEPS
+from speedstats_models.frameworks.pytorch.inference import forward_only
 from speedstats_models.frameworks.pytorch.optimization import build_optimizer, build_scheduler
-
-_TRAINING_STEPS = {"eager": modes.EagerStep, "to_static": modes.StaticStep, "graph": modes.GraphStep}
 
 
 @dataclass(frozen=True)
@@ -61,5 +59,7 @@ def build_stepper(job: Job, model: nn.Module, loss_fn: Callable[[Tensor, Tensor]
             from speedstats_models.parallel.data_parallel import AveragedBackward
 
             options["backward"] = AveragedBackward(model)
-    kind = (_TRAINING_STEPS if job.model.backward else INFERENCE_STEPS)[job.mode]
+    kind = resolve_name(TORCH_STEPS[job.mode])
+    if not job.model.backward:
+        kind = forward_only(kind)
     return Stepper(model, optimizer, scheduler, kind(stepped, loss_fn, optimizer, scheduler, **options))
