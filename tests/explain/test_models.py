@@ -52,7 +52,7 @@ def prepared(bench, contender):
 
 def profile(bench, contender, world_size=1):
     side = entrant(bench, contender, world_size)
-    side.shared, _ = Preparation(bench, side, bench.scratch)._inputs(side)
+    side.shared, _ = Preparation(bench, side, bench.scratch)._inputs(side, checked=False)
     with bench.opened(side) as (worker, _):
         found = bench.call(worker, "profile", steps=2, folder=str(bench.scratch))
         bench.facts(worker, side)  # the marks have not cost the mode its proof

@@ -79,6 +79,16 @@ def test_causes_are_ordered_by_cost_and_gains_come_last():
     assert rank_causes(profiles, gains_first=True)[0].phases == ["optimizer"]
 
 
+def test_unrelated_causes_stay_apart():
+    new = {("forward", f"{BLOCKS[0]}.conv", "sort"): 6.0, ("backward", f"{BLOCKS[7]}.norm", "clone"): 5.0}
+    causes = rank_causes(profiled(STEP, STEP | new | {("optimizer", "", "div"): 4.0}, stall_chance=0))
+    assert [place(cause) for cause in causes] == [
+        "forward, model.stage1.0.conv (Conv2d): sort",
+        "backward, model.stage2.3.norm (BatchNorm2d): clone",
+        "optimizer: div",
+    ]
+
+
 def test_an_operator_that_replaces_another_counts_net_of_it():
     candidate = {(*key[:2], "mul" if key[2] == "relu" else key[2]): ms for key, ms in STEP.items()}
     assert rank_causes(profiled(STEP, candidate)) == []

@@ -7,6 +7,8 @@ such group of places is scored by
 
 which grows with each place that shares in the difference, and falls with each that does not. The best group that is
 beyond noise becomes a cause, its places are taken out, and the search goes on. Causes are then ordered by milliseconds.
+The score alone would join unrelated causes. So only forward and backward may share a group, and a group gives way to
+its parts if its difference lies in two or three modules of different classes.
 
 Whether a group is beyond noise is asked of each round's (candidate - baseline) / (candidate + baseline), which one
 stall cannot swamp. Its t interval must exclude zero over the rounds, with the error rate divided among all groups and
@@ -35,6 +37,7 @@ _REPLICATE_ERROR_RATE = 0.01
 _SMALLEST = 0.005  # of a step
 _TINY = 1e-12  # for a group without time on either side
 _MOST_CAUSES, _MOST_ROWS, _MOST_NAMES = 10, 30, 3
+_PASSES = ("forward", "backward")
 _BULK = 0.8  # a cause is named after what holds this much of its difference
 
 Key = TypeVar("Key", bound=Hashable)
@@ -49,7 +52,9 @@ def rank_causes(profiles: Aligned, *, gains_first: bool = False) -> list[Cause]:
         sums = _Sums(profiles, groups)
         if not sums.clear.any():
             break
-        best = int(np.argmax(sums.clear * sums.change**2 / (sums.baseline + sums.candidate + _TINY)))
+        scores = sums.change**2 / (sums.baseline + sums.candidate + _TINY)
+        ranked = sorted(map(int, np.flatnonzero(sums.clear)), key=lambda row: -scores[row])
+        best = next((row for row in ranked if not _is_several(profiles, groups[row])), ranked[0])
         causes.append(_describe(profiles, groups[best], sums.difference(best)))
         taken.update(groups[best])
         groups = [[place for place in group if place not in taken] for group in groups]
@@ -84,7 +89,7 @@ class _Sums:
         ours, theirs = (members @ side.reshape(-1, places).T for side in (profiles.baseline, profiles.candidate))
         self.baseline, self.candidate = ours.mean(axis=1), theirs.mean(axis=1)
         self.change = self.candidate - self.baseline
-        smallest = _SMALLEST * profiles.baseline.sum(axis=2).mean()
+        smallest = max(_TINY, _SMALLEST * profiles.baseline.sum(axis=2).mean())
         tests = max(1, among, int((np.maximum(self.baseline, self.candidate) >= smallest).sum()))
         relative = (theirs - ours) / (theirs + ours + _TINY)
         by_replicate = relative.reshape(-1, replicates, rounds).mean(axis=2)
@@ -105,7 +110,7 @@ def _reach(samples: NDArray[np.float64], error_rate: float) -> NDArray[np.float6
 
 
 def _groups(profiles: Aligned) -> list[list[int]]:
-    """Any phase or one; any subtree, in whole or one class's modules; any operator, one, or all that came or went."""
+    """A phase or both passes; a subtree, whole or one class of it; any operator, one, or all that came or went."""
     gone, new = (~side.any(axis=(0, 1)) for side in (profiles.candidate, profiles.baseline))
     sites = [place[:2] for place in profiles.places]
     swaps = {sites[index] for index in np.flatnonzero(gone)} & {sites[index] for index in np.flatnonzero(new)}
@@ -118,9 +123,18 @@ def _groups(profiles: Aligned) -> list[list[int]]:
             operators.append(operator)
         classes = {None, profiles.classes.get(module)}
         scopes = [(module,), *product(lineage(module), classes)]
-        for key in product((None, phase), scopes, operators):
+        for key in product({phase, "passes" if phase in _PASSES else phase}, scopes, operators):
             groups[key].append(index)
     return [list(group) for group in sorted(set(map(tuple, groups.values())))]
+
+
+def _is_several(profiles: Aligned, group: list[int]) -> bool:
+    changes = (profiles.candidate[..., group] - profiles.baseline[..., group]).mean(axis=(0, 1))
+    shares: dict[str, float] = defaultdict(float)
+    for index, change in zip(group, changes / changes.sum(), strict=True):
+        shares[profiles.places[index][1]] += change
+    modules = _bulk(shares)
+    return len(modules) <= _MOST_NAMES and len(set(map(profiles.classes.get, modules))) > 1
 
 
 def _describe(profiles: Aligned, group: list[int], difference: Difference) -> Cause:
