@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -16,6 +17,11 @@ from tests.reports.programs import git, program
 
 def speedstats(*arguments):
     return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+
+def call(factory):
+    code = f"from speedstats_models.user_code import load_factory; print(load_factory({factory!r})())"
+    return subprocess.run([sys.executable, "-Ic", code], capture_output=True, text=True, check=False)
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +41,35 @@ def test_a_model_runs_without_a_suite_and_imports_from_its_repository(tmp_path):
 
 
 def test_compare_takes_a_model_alone_as_one_plain_contender(tmp_path):
-    (only,) = read_suite(Repository(tmp_path), None, ["workload.model=timm:resnet18"]).candidates
-    assert (only.model, only.mode, only.ops) == ("timm:resnet18", "eager", "stock")
+    (only,) = read_suite(Repository(tmp_path), None, ["workload.model=layers.py:build"]).candidates
+    assert (only.model, only.mode, only.ops) == (f"{tmp_path}/layers.py:build", "eager", "stock")
+
+
+@pytest.mark.parametrize(
+    ("factory", "line", "packages"),
+    [
+        ("src/shop/nets/net.py", "from ..parts import build", ["src/shop", "src/shop/nets"]),
+        ("src/shop/__init__.py", "from .parts import build", []),
+        ("src/shop/net.py", "from parts import build", ["src/shop"]),
+        ("src/shop/net.py", "from .parts import build", []),
+        ("bench/net.py", "from shop.parts import build", ["."]),
+    ],
+)
+def test_a_factory_imports_from_its_repository_as_its_author_wrote_it(factory, line, packages, tmp_path):
+    files = {".git/HEAD": "", "src/shop/parts.py": "build = lambda: 7", factory: line}
+    # A module beside one of a package must not hide the standard library's.
+    files |= {f"{each}/__init__.py": "import csv; csv.reader" for each in packages} | {"src/shop/csv.py": ""}
+    for name, content in files.items():
+        (tmp_path / "project" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "project" / name).write_text(content)
+    assert call(f"{tmp_path}/project/{factory}:build").stdout == "7\n"
+
+
+def test_a_package_whose_name_is_taken_is_not_mistaken_for_the_other(tmp_path):
+    (tmp_path / "collections").mkdir()
+    for name in ("__init__.py", "abc.py"):
+        (tmp_path / "collections" / name).touch()
+    assert "that name is taken" in call(f"{tmp_path}/collections/abc.py:Sized").stderr
 
 
 @pytest.mark.parametrize("command", ["run", "init"])

@@ -85,6 +85,30 @@ def test_an_untracked_benchmark_serves_both_sides_but_a_tracked_one_must_exist(r
     assert "has no new/bench.py" in ran.stderr
 
 
+def test_data_is_lent_beside_each_revisions_own_files(repo):
+    reader = "MS = sum(int(open(name).read()) for name in ('ignored/own', 'ignored/big', 'loose/set'))\n"
+    repo.write({"src/shop/timing.py": reader, "ignored/own": "1"})
+    repo.git("add", "--force", "ignored/own")
+    repo.commit()
+    repo.write({"ignored/own": "2", "ignored/big": "4", "loose/set": "8"})
+    before = repo.snapshot()
+    ran = repo.speedstats("compare", "HEAD")
+    assert (ran.status, "the suite's `data` lends it more" in ran["head"]["reason"]) == (3, True)
+    assert found(repo.speedstats("compare", "HEAD", "-o", "data=[ignored, loose]")) == [13, 14]
+    assert repo.snapshot() == before
+
+
+def test_a_configured_work_tree_is_not_written_to(repo):
+    repo.commit(ms(2))
+    repo.git("config", "extensions.worktreeConfig", "true")
+    repo.git("config", "core.worktree", str(repo.root))
+    repo.write(ms(3))
+    Repo(repo.root / "a repository without commits")
+    before = repo.snapshot()
+    assert found(repo.speedstats("compare", "HEAD~")) == [1, 3]
+    assert repo.snapshot() == before
+
+
 def test_submodules_are_at_each_revisions_commit(repo, tmp_path):
     inner = Repo(tmp_path / "inner")
     inner.commit({"value.py": "MS = 2\n"})
@@ -103,12 +127,14 @@ def test_a_sparse_checkout_is_filled_in(repo):
     assert found(repo.speedstats("compare", "HEAD~")) == [1, 2]
 
 
-def test_a_pull_request_is_judged_from_its_merge_base_by_the_bases_suite(repo):
+def test_a_pull_request_is_judged_from_its_merge_base_by_the_bases_suite(repo, monkeypatch):
     fork = repo.commit({"speedstats.yaml": SUITE | {"gate": {"max_peak_memory_mb": 1}}})
     repo.commit(ms(3))
     repo.git("switch", "--quiet", "-c", "feature", fork)
     repo.commit(ms(2) | {"speedstats.yaml": SUITE})
-    ran = repo.speedstats("compare", "main", "--merge-base", "--base-suite")
+    with monkeypatch.context() as inside:
+        inside.chdir("src")
+        ran = repo.speedstats("compare", "main", "--merge-base", "--base-suite", "--suite", "../speedstats.yaml")
     assert (ran.status, found(ran), ran.result["base"]["commit"]) == (1, [1, 2], fork)
     assert "over the limit of 1 MB" in ran["head"]["reason"]
     assert repo.speedstats("compare", "main", "--merge-base").status == 0
@@ -134,6 +160,9 @@ def test_a_shallow_clone_gets_the_remedy(repo, tmp_path, monkeypatch):
     [
         (["nowhere"], "`nowhere` is not a commit"),
         (["HEAD", "--", "--all"], "`--all` is not a commit"),
+        (["HEAD", "--suite", "quick"], "the suite runs no code of"),
+        (["HEAD", "--suite", "ops"], "the suite runs no code of"),
+        (["HEAD", "-o", "data=.."], "does not lie inside"),
         (["HEAD", "-o", "setup=make all"], "expected a list of arguments"),
         (["HEAD", "-o", "workload.checkout=x"], "unknown key `checkout`"),
     ],

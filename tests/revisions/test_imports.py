@@ -107,12 +107,13 @@ MS = 1
     assert "pinned was loaded from" in ran["head"]["reason"]
 
 
-def test_an_unbuilt_extension_is_not_replaced_by_its_stand_in(repo):
-    repo.commit({"src/shop/timing.py": "try:\n from shop._fast import MS\nexcept ImportError:\n MS = 5\n"})
-    repo.write({"src/shop/_fast.so": "built in the checkout, and ignored"})
+@pytest.mark.parametrize(("name", "file"), [("shop._fast", "src/shop/_fast.so"), ("_fast", "_fast.so")])
+def test_an_unbuilt_extension_is_not_replaced_by_its_stand_in(repo, name, file):
+    repo.commit({"src/shop/timing.py": f"try:\n from {name} import MS\nexcept ImportError:\n MS = 5\n"})
+    repo.write({file: "built in the checkout, and ignored"})
     ran = repo.speedstats("compare", "HEAD")
     assert ran.status == 3
-    assert "shop._fast is not built" in ran["head"]["reason"]
+    assert f"{name} is not built" in ran["head"]["reason"]
 
 
 def test_sides_share_a_parent_unless_the_repository_is_speedstats(repo):
@@ -129,6 +130,20 @@ def test_sides_share_a_parent_unless_the_repository_is_speedstats(repo):
     log.write_text(source + "MARK = 2\n")
     base, head = found(repo.speedstats("compare", "HEAD"))
     assert (base[0] != head[0], base[1], head[1]) == (True, 1, 2)
+
+
+def test_revisions_share_our_kernels_but_no_other_compiled_code(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPEEDSTATS_CACHE", str(tmp_path / "cache"))
+    writer = """\
+from speedstats_models.contract.cache import cache_dir
+for kind in ("numba", "inductor"):
+    (cache_dir() / kind).mkdir(parents=True, exist_ok=True)
+    (cache_dir() / kind / "entry").touch()
+MS = 1
+"""
+    repo.commit({"src/shop/timing.py": writer})
+    assert found(repo.speedstats("compare", "HEAD")) == [1, 1]
+    assert [file.parent.name for file in (tmp_path / "cache").rglob("entry")] == ["numba"]
 
 
 def test_a_suite_that_runs_none_of_the_repository_says_so(repo, tmp_path):

@@ -1,11 +1,12 @@
 """The revisions of one run: each is laid out and built once, and a contender is pinned to it."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,18 @@ from speedstats.measure.bench import Bench
 from speedstats.measure.case import measure_case
 from speedstats.measure.pool import PARENT_PACKAGES
 from speedstats.measure.process import NotTimedError, Program
-from speedstats.revisions.repository import GitError, Repository
-from speedstats.revisions.worktrees import lay_out_commit, lay_out_working_tree
+from speedstats.revisions.git import GitError
+from speedstats.revisions.repository import Repository
+from speedstats.revisions.worktrees import lay_out_commit, lay_out_working_tree, lend
 from speedstats.suite.schema import UNNAMED, Contender
+from speedstats_models.contract.cache import cache_dir
 from speedstats_models.contract.checkout import Checkout, find_package
 from speedstats_reports.result import Case, Comparison
 from speedstats_reports.text import short_commit
+
+_KERNEL_CACHES = ("numba", "cuda")  # their entries are named after all of their source
+_MISSING = re.compile("FileNotFoundError|ModuleNotFoundError|No such file")
+_MISSING_REMEDY = " (a revision holds only what git tracks; the suite's `data` lends it more, and `setup` builds more)"
 
 
 class Checkouts:
@@ -33,6 +40,7 @@ class Checkouts:
         self._count = 0
         files = {Path(file) for each in bench.suite.contenders if (file := each.factory_file)}
         self._files = {file.relative_to(repository.root) for file in files if file.is_relative_to(repository.root)}
+        self._data = [place for each in bench.suite.data if (place := repository.inside(each))]
 
     def get(self, revision: str | None) -> Checkout:
         if revision not in self._made:
@@ -51,7 +59,10 @@ class Checkouts:
         baseline = self._pinned(contender, self.get(base), name)
         candidate = self._pinned(contender, self.get(head), contender.name)
         suite = bench.suite.model_copy(update={"baseline": baseline, "candidates": [candidate]})
-        return measure_case(replace(bench, suite=suite), case, [candidate])
+        for comparison in measure_case(replace(bench, suite=suite), case, [candidate]):
+            if comparison.reason and _MISSING.search(comparison.reason):
+                comparison.reason += _MISSING_REMEDY
+            yield comparison
 
     def _make(self, revision: str | None, name: str) -> Checkout:
         root, suite = self._repository.root, self._bench.suite
@@ -62,19 +73,27 @@ class Checkouts:
         if revision:
             lay_out_commit(root, revision, tree, records)
         else:
-            lay_out_working_tree(root, tree, records)
+            lay_out_working_tree(root, tree, records, self._data)
+        for place in self._data:
+            lend(root / place, tree / place)
         if suite.setup:
             self._set_up(suite.setup, tree, name)
         lent = sorted(file for file in self._files if not (tree / file).is_file())
         for file in lent:
             if self._repository.tracks(root / file):
-                raise RunError(f"{name} has no {file}, which the suite names")
+                raise RunError(
+                    f"{name} has no {file}, which the suite names. If that file only builds the workload from the "
+                    "repository's code, name a copy that git does not track: that serves every revision"
+                )
             (tree / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(root / file, tree / file)
         imported = {*PARENT_PACKAGES, *(module.partition(".")[0] for module in suite.preload)}
         held = {package: place / package for package in imported if (place := find_package(tree, package))}
         models = str(held["speedstats_models"]) if "speedstats_models" in held else None
-        return Checkout(name, str(root), str(tree), f"{folder}-cache", tuple(map(str, lent)), bool(held), models)
+        cache = Path(f"{folder}-cache")
+        if not models:
+            _share_kernels(cache)
+        return Checkout(name, str(root), str(tree), str(cache), tuple(map(str, lent)), bool(held), models)
 
     def _set_up(self, command: list[str], tree: Path, name: str) -> None:
         self._bench.progress.say(f"setting up {name}: {shlex.join(command)}")
@@ -100,3 +119,11 @@ class Checkouts:
             own["python"] = moved(contender.python)
         own["env"] = {key: os.pathsep.join(map(moved, value.split(os.pathsep))) for key, value in contender.env.items()}
         return contender.at(checkout, **own)
+
+
+def _share_kernels(cache: Path) -> None:
+    """Our own kernels are the same at every revision, and take a minute to compile."""
+    for kind in _KERNEL_CACHES:
+        with suppress(OSError):  # the revision then compiles them itself
+            (cache_dir() / kind).mkdir(parents=True, exist_ok=True)
+            lend(cache_dir() / kind, cache / kind)

@@ -11,8 +11,8 @@ from speedstats.measure.progress import Progress
 from speedstats.measure.record import Record, new_folder
 from speedstats.measure.run import fill_record, open_bench
 from speedstats.revisions.checkouts import Checkouts
-from speedstats.revisions.git import describe_revision
-from speedstats.revisions.repository import Repository, git
+from speedstats.revisions.git import describe_revision, git
+from speedstats.revisions.repository import Repository
 from speedstats.suite.plan import plan_cases
 from speedstats.suite.schema import Contender, Suite
 from speedstats.suite.shards import plan_work
@@ -62,7 +62,7 @@ def _results_folder() -> Path:
 def _describe(repository: Repository, head: str | None) -> Revision:
     here = describe_revision()
     if not here or head not in (None, here.commit):
-        return repository.revision(head or repository.commit("HEAD"))
+        return repository.revision(head or "HEAD")
     # Untracked files are part of the working tree that is timed.
     here.dirty = not head and bool(git(repository.root, "status", "--porcelain", "--untracked-files=normal"))
     return here

@@ -1,35 +1,17 @@
 """What compare and bisect ask of the user's repository. Nothing here writes to it."""
 
 import os
-import subprocess
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from pathlib import Path
 
 from speedstats.errors import ConfigError
+from speedstats.revisions.git import GitError, find_commit, git, git_text
 from speedstats_reports.result import Revision
 from speedstats_reports.text import one_line, short_commit
 
 # A git hook is started with these, and they would turn our commands, and a `setup`, on the user's own index.
 _REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.sparseCheckout=false", "core.splitIndex=false")
 _DEEPEN = "this clone is shallow: run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`"
-
-
-class GitError(ConfigError):
-    pass
-
-
-def git(folder: Path, *arguments: str) -> str:
-    settings = (part for setting in _SETTINGS for part in ("-c", setting))
-    command = ["git", "--no-optional-locks", "--literal-pathspecs", *settings, *arguments]
-    try:
-        answer = subprocess.run(command, cwd=folder, capture_output=True, check=False)
-    except OSError as error:
-        raise GitError(f"cannot run git: {error.strerror}") from None
-    if answer.returncode:
-        raise GitError(f"git {arguments[0]}: {answer.stderr.decode(errors='replace').strip()}")
-    return os.fsdecode(answer.stdout).removesuffix("\n")
 
 
 @dataclass(frozen=True)
@@ -45,11 +27,13 @@ class Repository:
         except GitError as error:
             raise ConfigError(f"run this inside a git repository ({error.message})") from None
 
+    def revision(self, name: str) -> Revision:
+        if not (revision := find_commit(name)):
+            raise self._refuse(f"`{name}` is not a commit of {self.root}")
+        return revision
+
     def commit(self, name: str) -> str:
-        try:
-            return git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-        except GitError:
-            raise self._refuse(f"`{name}` is not a commit of {self.root}") from None
+        return self.revision(name).commit
 
     def merge_base(self, one: str, other: str) -> str:
         try:
@@ -79,23 +63,23 @@ class Repository:
             return []
 
     def title(self, commit: str) -> str:
-        return f"{short_commit(commit)} ({one_line(self._show(commit, '%s'))})"
+        subject = git_text(self.root, "log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+        return f"{short_commit(commit)} ({one_line(subject)})"
 
-    def revision(self, commit: str) -> Revision:
-        return Revision(commit=commit, date=datetime.fromtimestamp(int(self._show(commit, "%ct")), timezone.utc))
+    def inside(self, path: str | Path) -> Path | None:
+        """From the root. A link is followed only if the path lies outside as it is written."""
+        forms = (Path(os.path.normpath(Path(path).absolute())), Path(path).resolve())
+        return next((each.relative_to(self.root) for each in forms if each.is_relative_to(self.root)), None)
 
     def read(self, commit: str, path: Path) -> bytes | None:
-        """None if the commit has no such file."""
+        """The file at `path` from the root. None if the commit has no such file."""
         if not git(self.root, "ls-tree", commit, "--", str(path)):
             return None
-        return os.fsencode(git(self.root, "cat-file", "blob", f"{commit}:{path.relative_to(self.root)}"))
+        return os.fsencode(git(self.root, "cat-file", "blob", f"{commit}:{path}"))
 
     def tracks(self, path: Path) -> bool:
         """Here, or in a submodule."""
         return bool(git(self.root, "ls-files", "--recurse-submodules", "--", str(path)))
-
-    def _show(self, commit: str, form: str) -> str:
-        return git(self.root, "log", "-1", "--no-show-signature", f"--format={form}", commit, "--")
 
     def _refuse(self, problem: str) -> ConfigError:
         shallow = git(self.root, "rev-parse", "--is-shallow-repository") == "true"

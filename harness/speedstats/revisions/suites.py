@@ -5,13 +5,16 @@ from pathlib import Path
 
 from speedstats.errors import ConfigError
 from speedstats.measure.oneflow_env import with_interpreters
+from speedstats.measure.pool import PARENT_PACKAGES
 from speedstats.measure.progress import Progress
 from speedstats.revisions.repository import Repository
 from speedstats.suite.load import build_suite
 from speedstats.suite.schema import Suite
-from speedstats.suite.shipped import find_config
+from speedstats.suite.shipped import CONFIGS, find_config
 from speedstats.suite.starter import SUITE_FILE
-from speedstats.suite.tree import Node, parse_tree, read_tree
+from speedstats.suite.tree import Node, decode_text, parse_tree, read_tree
+from speedstats_models.contract.checkout import find_package
+from speedstats_models.contract.job import MODEL_LIBRARIES
 from speedstats_reports.text import short_commit
 
 
@@ -21,15 +24,16 @@ def read_suite(repository: Repository, name: str | None, overrides: Sequence[str
     With `at`, a suite inside the repository is read as that commit has it.
     """
     own = repository.root / SUITE_FILE
-    if not name and (own.is_file() or (at and repository.read(at, own))):
+    if not name and (own.is_file() or (at and repository.read(at, Path(SUITE_FILE)))):
         name = str(own)
     if not name and any(each.lower().startswith(("workload.model=", "workload.step=")) for each in overrides):
         tree = Node({}, "the command line", Path.cwd())
     else:
         file = find_config(name or "quick", "suites")
         tree = (at and _committed(repository, at, file)) or read_tree(file)
-    suite = with_interpreters(build_suite(tree, overrides, revisions=True))
-    return suite.model_copy(update={"keep_workers": False})  # a worker enters one revision, for good
+    suite = build_suite(tree, overrides, revisions=True)
+    _check_reach(repository, suite)
+    return with_interpreters(suite).model_copy(update={"keep_workers": False})  # a worker enters one revision, for good
 
 
 def load_suite_at(commit: str, name: str, overrides: Sequence[str]) -> Suite:
@@ -39,15 +43,29 @@ def load_suite_at(commit: str, name: str, overrides: Sequence[str]) -> Suite:
 
 
 def _committed(repository: Repository, commit: str, file: Path) -> Node | None:
-    # A link in the checkout must not decide which of the commit's files is read.
-    place = next((each for each in (file.absolute(), file.resolve()) if each.is_relative_to(repository.root)), None)
-    if not place:
+    if not (place := repository.inside(file)):
         return None
     source = f"{file} at {short_commit(commit)}"
     if (content := repository.read(commit, place)) is None:
         Progress().say(f"there is no {source}, so the checkout's is used")
         return None
-    try:
-        return parse_tree(content.decode("utf-8-sig"), source, place.parent, numbered=True)
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{source}: not UTF-8 text (byte {error.start})") from None
+    return parse_tree(decode_text(content, source), source, (repository.root / place).parent, numbered=True)
+
+
+def _check_reach(repository: Repository, suite: Suite) -> None:
+    """A suite that cannot run any of the repository would pass every change."""
+    for path in suite.data:
+        if repository.inside(path) in (None, Path()):
+            raise ConfigError(f"`data` names {path}, which does not lie inside {repository.root}")
+    factories = (Path(each.factory_file) for each in suite.contenders if each.factory_file)
+    packages = {*PARENT_PACKAGES, *MODEL_LIBRARIES, *(each.framework for each in suite.contenders)}
+    if not (
+        suite.setup
+        or any(each.env or each.python for each in suite.contenders)
+        or any(not file.is_relative_to(CONFIGS.resolve()) for file in factories)
+        or any(find_package(repository.root, package) for package in packages)
+    ):
+        raise ConfigError(
+            f"the suite runs no code of {repository.root}, so its revisions cannot differ. Name your model with "
+            f"--model path/to/net.py:factory, or as `workload.model` in {SUITE_FILE}, which `speedstats init` writes"
+        )

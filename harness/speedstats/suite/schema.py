@@ -5,7 +5,17 @@ from typing import Any, Literal
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from speedstats.suite.typed import Section
-from speedstats.suite.values import Command, Count, Duration, Environment, FactoryName, Interpreter, ModelName, Positive
+from speedstats.suite.values import (
+    Command,
+    Count,
+    Duration,
+    Environment,
+    ExistingPath,
+    FactoryName,
+    Interpreter,
+    ModelName,
+    Positive,
+)
 from speedstats_models.contract.checkout import Checkout
 from speedstats_models.contract.job import Framework, Mode, ModelWorkload, Ops, Precision, StepWorkload
 from speedstats_models.contract.optimization import Optimizer, Schedule
@@ -136,6 +146,7 @@ class Suite(Section):
     settings: Settings = Settings()
     preload: list[str] = Field(default_factory=list)
     setup: Command | None = None
+    data: list[ExistingPath] = Field(default_factory=list)
     keep_workers: bool = False
 
     @property

@@ -47,14 +47,18 @@ def read_tree(file: Path) -> Node:
 def read_text(file: Path) -> str:
     try:
         with file.open("rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise ConfigError(f"{file}: larger than the limit of {MOST_BYTES // 2**20} MiB")
-        return data.decode("utf-8-sig")
+            return decode_text(stream.read(MOST_BYTES + 1), str(file))
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}") from None
+
+
+def decode_text(data: bytes, source: str) -> str:
+    if len(data) > MOST_BYTES:
+        raise ConfigError(f"{source}: larger than the limit of {MOST_BYTES // 2**20} MiB")
+    try:
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ConfigError(f"{file}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+        raise ConfigError(f"{source}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 
 
 def parse_tree(text: str, source: str, folder: Path, *, numbered: bool = False) -> Node:

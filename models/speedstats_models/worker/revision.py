@@ -45,7 +45,7 @@ class RevisionFinder:
         others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if not spec:
-            self._check_built(name, path or [])
+            self._check_built(name, path or sys.path)
             return None
         if not (spec.has_location and spec.origin):
             if any(map(self._counterpart, places := spec.submodule_search_locations or [])):  # a namespace package
@@ -86,7 +86,8 @@ class RevisionFinder:
                 )
         for name in self._unbuilt:
             raise WorkloadError(f"the extension {name} is not built in {self._checkout.name}; give the suite a `setup`")
-        return sum(file.startswith(self._checkout.tree + os.sep) for file in files.values())
+        lent = {str(self._tree / file) for file in self._checkout.lent}
+        return sum(file.startswith(self._checkout.tree + os.sep) for file in {*files.values()} - lent)
 
     def enter(self) -> None:
         """Change to the revision. What was imported before stays, so `check` must still be asked."""
