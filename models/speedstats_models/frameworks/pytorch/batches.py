@@ -1,6 +1,7 @@
 """A step's batches: random ones that a case's workers share, or those that a factory supplies."""
 
 import random
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, cycle, islice
 from pathlib import Path
@@ -9,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
 
-from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.contract.errors import MISMATCH_REMEDY, MismatchError, WorkloadError
 from speedstats_models.contract.job import Job
 from speedstats_models.contract.launch import rank
 from speedstats_models.contract.messages import FACTORY_BATCHES_FILE, FIRST_BATCH
@@ -55,6 +56,8 @@ class Feed:
         if task.batches:
             drawn = _drawn(job, task, job.seed + _rank(job))
             first = next(drawn)  # a loader's start-up is no part of the first step
+            if checked and (odd := _form(first) ^ _form(shared[0])):
+                raise MismatchError(f"not the baseline's batches: only one side has {min(odd)}{MISMATCH_REMEDY}")
             self.settings[FIRST_BATCH] = describe(first)
             self.batches = (_placed(job, batch) for batch in chain(shared[:1] if checked else [first], drawn))
         else:
@@ -65,6 +68,16 @@ def describe(batch: Batch) -> str:
     shapes = [str(list(leaf.shape)) for leaf in tree_leaves(batch) if isinstance(leaf, Tensor)]
     more = f" and {len(shapes) - _SHOWN_SHAPES} more" if len(shapes) > _SHOWN_SHAPES else ""
     return ", ".join(shapes[:_SHOWN_SHAPES]) + more
+
+
+def _form(batch: Batch) -> set[str]:
+    """What stays the same from one batch to the next: lengths and sizes may not."""
+    return {
+        f"{part}{re.sub(r'[0-9]+', '*', keystr(path))} with {leaf.dim()} dimensions"
+        for part, values in zip(("inputs", "targets"), batch, strict=True)
+        for path, leaf in tree_flatten_with_path(values)[0]
+        if isinstance(leaf, Tensor)
+    }
 
 
 def _drawn(job: Job, task: Task, seed: int) -> Iterator[Batch]:

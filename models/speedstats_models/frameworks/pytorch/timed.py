@@ -39,14 +39,14 @@ class Training:
         task = Task(_build_blank(job)) if job.model.model in NETS and not checked else build_task(job)
         model, batches = task.model, shared_batches(job, shared)
         sample = batches[0][0] if (shared / FACTORY_BATCHES_FILE).exists() else batches[0][0][:2]
+        feed = Feed(job, task, batches, checked=checked)
+        self._batches, self._settings = feed.batches, feed.settings
 
         if any(map(nn.parameter.is_lazy, model.parameters())):  # those get their tensors from the first input
             call_model(model, batches[0][0])
         self._random_layers = switch_off_randomness(model, sample) if checked else []
         load_shared(model, self._weights)
         self._stepper = build_stepper(job, place_model(job, model), task.loss_on(job.device))
-        feed = Feed(job, task, batches, checked=checked)
-        self._batches, self._settings = feed.batches, feed.settings
 
     def step(self) -> None:
         self._loss = self._stepper.step(*next(self._batches))
