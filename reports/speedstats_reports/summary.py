@@ -33,8 +33,9 @@ class Entry:
 
     comparison: Comparison
     result: Result
-    case: str  # with the workload, the baseline and the machine where those differ between entries
-    scaling: str | None  # the candidate's efficiency on several ranks
+    case: str  # with the workload, the baseline and the origin where those differ between entries
+    origin: str  # what else sets it apart: its input, machine, commit or run
+    scaling: str | None  # the efficiency on several ranks
 
     @property
     def speed(self) -> float | None:
@@ -70,17 +71,16 @@ class Summary:
     def entries(self) -> list[Entry]:
         """Failures first, and otherwise in the suite's order."""
         pairs = [(each, result) for result in self.results for each in result.comparisons]
-        facets = [
-            (each.workload, each.baseline and f"against {each.baseline}", f"on {machine_name(result.environment)}")
-            for each, result in pairs
-        ]
-        varies = [len(set(column)) > 1 for column in zip(*facets, strict=True)]
-        entries, scaling = [], Scaling(each for each, _ in pairs)
-        for (each, result), facet in zip(pairs, facets, strict=True):
-            workload, *rest = (part if shown else "" for part, shown in zip(facet, varies, strict=True))
-            case = ", ".join(filter(None, [workload, text.case_label(each.case), *rest]))
-            efficiency = None if varies[-1] else scaling.efficiency(each.case, each.candidate, each.candidate_side)
-            entries.append(Entry(each, result, text.one_line(case), efficiency))
+        names = _differing([(each.workload, each.baseline and f"against {each.baseline}") for each, _ in pairs])
+        origins = _origins(pairs)
+        groups: dict[str, list[Comparison]] = {}
+        for (each, _), origin in zip(pairs, origins, strict=True):
+            groups.setdefault(origin, []).append(each)
+        scalings = {origin: Scaling(group) for origin, group in groups.items()}
+        entries = []
+        for (each, result), (workload, baseline), origin in zip(pairs, names, origins, strict=True):
+            case = text.one_line(", ".join(filter(None, [workload, text.case_label(each.case), baseline, origin])))
+            entries.append(Entry(each, result, case, origin, scalings[origin].of_both(each)))
         return sorted(entries, key=lambda entry: entry.urgency)
 
     @cached_property
@@ -166,10 +166,35 @@ class Summary:
 
     @property
     def commits(self) -> list[str]:
-        revisions = (result.revision for result in self.results if result.revision)
-        return list(dict.fromkeys(text.short_commit(each.commit, each.dirty) for each in revisions))
+        return list(dict.fromkeys(filter(None, map(_commit, self.results))))
 
 
 def machine_name(environment: Environment) -> str:
     host = f"{environment.cpu_name}, {text.counted(environment.cores, 'core')}"
     return f"{environment.gpu_name or 'unknown GPU'} ({host})" if environment.device == "cuda" else host
+
+
+def _commit(result: Result) -> str:
+    return text.short_commit(result.revision.commit, result.revision.dirty) if result.revision else ""
+
+
+def _origins(pairs: list[tuple[Comparison, Result]]) -> list[str]:
+    """Runs are told apart by their start only where one repeats another. Shards do not."""
+    facets: list[tuple[str, ...]] = [
+        (
+            f"input {'x'.join(map(str, each.input_shape))}" if each.input_shape else "",
+            f"on {machine_name(result.environment)}",
+            _commit(result) and f"at {_commit(result)}",
+        )
+        for each, result in pairs
+    ]
+    subjects = [(each.workload, each.baseline, each.candidate, text.case_label(each.case)) for each, _ in pairs]
+    if len(set(zip(subjects, facets, strict=True))) < len(pairs):
+        facets = [(*facet, f"run of {result.started}") for facet, (_, result) in zip(facets, pairs, strict=True)]
+    return [", ".join(filter(None, facet)) for facet in _differing(facets)]
+
+
+def _differing(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    """The rows, with the columns blanked that are the same in all."""
+    varies = [len(set(column)) > 1 for column in zip(*rows, strict=True)]
+    return [[cell if shown else "" for cell, shown in zip(row, varies, strict=True)] for row in rows]

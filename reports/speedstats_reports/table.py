@@ -20,13 +20,11 @@ def comparison_table(result: Result) -> pd.DataFrame:
     rows = []
     scaling = Scaling(result.comparisons)
     for case, comparisons in cases.items():
-        if sides := [each.baseline_side for each in comparisons if each.baseline_side]:
-            baseline = max(sides, key=lambda side: side.steps)
-            name = comparisons[0].baseline
-            rows.append(_row(case, name, "baseline", baseline, scaling.efficiency(comparisons[0].case, name, baseline)))
+        longest = max(comparisons, key=lambda each: each.baseline_side.steps if each.baseline_side else 0)
+        if longest.baseline_side:
+            rows.append(_row(case, longest.baseline, "baseline", longest.baseline_side, scaling.of_baseline(longest)))
         for each in comparisons:
-            efficiency = scaling.efficiency(each.case, each.candidate, each.candidate_side)
-            row = _row(case, each.candidate, each.verdict, each.candidate_side, efficiency)
+            row = _row(case, each.candidate, each.verdict, each.candidate_side, scaling.of_candidate(each))
             if each.relative_speed is not None:
                 row |= {"speed": text.speed(each), "interval": text.interval(each)}
             rows.append(row)

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from speedstats_reports.markdown import COMMENT_LIMIT, render_markdown
 from speedstats_reports.result import Case, Shard
-from tests.reports.made_up import comparison, result, side
+from tests.reports.made_up import commit, comparison, result, side
 
 
 class Page(HTMLParser):
@@ -90,12 +90,36 @@ def test_a_ratio_without_interval_or_samples_says_so():
     assert "the ratio has no interval" in render_markdown([made])
 
 
-def test_unlike_machines_and_scaling_are_shown():
-    ranks = comparison(speed=0.6, case=Case(batch_size=2, world_size=2))
-    assert Page(render_markdown([result(comparison(), ranks)])).column("scaling") == ["50%", "-"]
-    page = Page(render_markdown([result(comparison(), cpu="One"), result(ranks, cpu="Other")]))
-    assert page.column("case") == ["batch 2, world size 2, on Other, 2 cores", "batch 2, on One, 2 cores"]
+RANKS = comparison(speed=0.6, case=Case(batch_size=2, world_size=2))
+
+
+def test_scaling_is_shown_for_both_sides_and_for_times_from_logs():
+    assert Page(render_markdown([result(comparison(), RANKS)])).column("scaling") == ["50% (baseline 100%)", "-"]
+    logged = (each.model_copy(update={"candidate_side": None}) for each in (comparison(), RANKS))
+    assert Page(render_markdown([result(*logged)])).column("scaling")[0].startswith("50%")
+
+
+@pytest.mark.parametrize(
+    ("other", "label"),
+    [
+        (result(comparison(), cpu="Other"), "batch 2, on Other, 2 cores"),
+        (result(comparison(), day=1), f"batch 2, at {commit(1)[:9]}"),
+        (result(comparison(workload="vit")), "vit, batch 2"),
+        (result(comparison(input_shape=[3, 8, 8])), "batch 2, input 3x8x8"),
+    ],
+)
+def test_unlike_results_are_told_apart_and_give_no_scaling(other, label):
+    page = Page(render_markdown([result(RANKS), other]))
+    assert page.column("case")[1] == label
     assert "scaling" not in page.rows[0]
+
+
+def test_a_repeated_run_is_told_apart_but_a_shard_is_not():
+    def cases(later):
+        return Page(render_markdown([result(comparison()), result(later, started="later")])).column("case")
+
+    assert cases(comparison())[1] == "batch 2, run of later"
+    assert cases(comparison(batch_size=4)) == ["batch 2", "batch 4"]
 
 
 PIECES = [

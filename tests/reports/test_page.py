@@ -9,8 +9,8 @@ from speedstats.cli import main
 from speedstats.history import store
 from speedstats.history.from_result import from_result
 from speedstats_reports.html.page import render_page
-from speedstats_reports.result import Case, write_result
-from tests.reports.made_up import commit, comparison, result, side
+from speedstats_reports.result import Case, Revision, write_result
+from tests.reports.made_up import FIRST_DAY, commit, comparison, result, side
 from tests.reports.programs import program
 
 HOSTILE = '</svg><script>window.ran=1</script><img src=x>$\\frac$"' + "long" * 30
@@ -160,6 +160,13 @@ def test_what_is_not_decided_does_not_read_as_passed(made):
 
 def test_a_slowdown_that_a_loose_gate_allows_is_still_named():
     assert "batch 2: 40.0% slower" in render_page([result(comparison(speed=0.6, threshold=0.5))])
+
+
+def test_scaling_is_shown_and_a_slower_revision_leads_to_bisect():
+    ranks = comparison(speed=0.6, case=Case(batch_size=2, world_size=2))
+    page = render_page([result(comparison(), ranks, day=1, base=Revision(commit=commit(0), date=FIRST_DAY))])
+    assert "scaling 50% (baseline 100%)" in page
+    assert f"speedstats bisect {commit(0)[:9]} {commit(1)[:9]}" in page
 
 
 @pytest.mark.parametrize(

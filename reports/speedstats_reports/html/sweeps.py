@@ -8,7 +8,7 @@ from markupsafe import Markup
 from speedstats_reports import text
 from speedstats_reports.html.svg import COLOURS, Chart
 from speedstats_reports.result import Case
-from speedstats_reports.summary import Entry, machine_name
+from speedstats_reports.summary import Entry
 
 # matplotlib's marker, and the character that stands for it in the legend. Shapes, since colour alone will not do.
 _MARKERS = (("o", "●"), ("s", "■"), ("^", "▲"), ("D", "◆"), ("v", "▼"), ("*", "★"))
@@ -58,13 +58,11 @@ def speed_range(entries: list[Entry]) -> tuple[float, float]:
 def sweeps(entries: list[Entry]) -> Iterator[Sweep]:
     """One for each set of cases that differ in one number only."""
     groups: dict[tuple[str, str], dict[str, dict[float, Entry]]] = {}
-    several = len({machine_name(entry.result.environment) for entry in entries}) > 1
     for entry in entries:
         each = entry.comparison
         for axis, place, rest in _axes(each.case):
-            parts = [each.workload, text.case_label(rest), f"against {each.baseline}"]
-            parts += [f"on {machine_name(entry.result.environment)}"] * several
-            title = ", ".join(part for part in parts if part != text.case_label(Case()))
+            parts = [each.workload, text.case_label(rest), f"against {each.baseline}", entry.origin]
+            title = ", ".join(part for part in parts if part not in ("", text.case_label(Case())))
             name = f"{each.candidate} ({each.mode})" if each.input_shape else each.candidate
             groups.setdefault((title, axis), {}).setdefault(name, {})[place] = entry
     for (title, axis), lines in groups.items():
