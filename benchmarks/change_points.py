@@ -19,7 +19,7 @@ import pandas as pd
 from asv.step_detect import detect_steps
 from otava.analysis import compute_change_points
 
-from speedstats.verdict.change_points import find_changes, standing_slowdowns
+from speedstats.verdict.change_points import beyond_tolerance, find_changes, standing_slowdowns
 
 RUNS, MARGIN = 100, 5
 SIZES = (0.02, 0.03, 0.05, 0.10)
@@ -81,7 +81,7 @@ def plant(speeds, steps, random):
 
 def ever_fails(speeds, tolerance=0.02):
     nights = (standing_slowdowns(find_changes(speeds[:count])) for count in range(1, RUNS + 1))
-    return any(slowdown.ratio < 1 - tolerance for night in nights for slowdown in night)
+    return any(beyond_tolerance(night, tolerance) for night in nights)
 
 
 @click.command(help=__doc__)

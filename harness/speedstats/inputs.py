@@ -10,6 +10,8 @@ from speedstats.errors import ConfigError
 from speedstats_reports.result import RESULT_FILE, Result
 from speedstats_reports.text import one_line
 
+_MOST_BYTES = 2**30
+
 
 def read_results(paths: Sequence[Path]) -> list[Result]:
     """A result that is given twice counts once. Shards come in their own order."""
@@ -30,14 +32,23 @@ def result_file(path: Path) -> Path:
 def reading(file: Path) -> Iterator[str]:
     """Yields the file's text. A ValueError in the block is a fault of the file."""
     try:
+        if file.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"larger than the limit of {_MOST_BYTES // 2**30} GiB")
         yield file.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise ConfigError(f"{file}: not UTF-8 text") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "not a result.json"
-        raise ConfigError(one_line(f"{file}: {place}: {first['msg']}")) from None
+        raise ConfigError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
-        raise ConfigError(one_line(f"{file}: {error}")) from None
+        raise ConfigError(one_line(f"{file}: {fault(error)}")) from None
+
+
+def fault(error: ValueError) -> str:
+    """In one line. Of pydantic's findings, the first."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    if first["loc"] == ("format",) and isinstance(first["input"], int):
+        return f"a result of format {first['input']}, which needs a newer speedstats"
+    kind = "not a result.json" if error.title == Result.__name__ else ""
+    return ": ".join(filter(None, [kind, ".".join(map(str, first["loc"])), first["msg"]]))

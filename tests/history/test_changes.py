@@ -90,6 +90,18 @@ def test_a_fall_within_the_gate_fails_one_night_and_names_the_commits(history):
     assert [line.split(":")[0] for line in history("check", status=1).splitlines()[:2]] == ["known", "NEW"]
 
 
+def test_falls_that_are_each_tolerated_add_up(history):
+    def add_fall(number):
+        for day in range(8 * number, 8 * number + 8):
+            history.add(result(comparison(speed=1.5 * 0.985**number, samples=1), day=day))
+
+    add_fall(0)
+    add_fall(1)
+    assert history("check").startswith("tolerated")
+    add_fall(2)
+    assert [line.split(":")[0] for line in history("check", status=1).splitlines()[:2]] == ["tolerated", "NEW"]
+
+
 def test_one_unsure_run_proves_no_fall(history):
     add_nights(history, [1.6] * 8)
     add_nights(history, [1.1], first=8, width=1.0)

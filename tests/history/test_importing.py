@@ -4,7 +4,12 @@ import json
 import re
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from speedstats.errors import ConfigError
+from speedstats.history.importing import Placement, read_upload
+from speedstats.history.records import describe
 from speedstats_reports.markdown import render_markdown
 from speedstats_reports.result import Case
 from tests.reports.made_up import commit, comparison, result
@@ -28,9 +33,11 @@ def speed_file(**changes):
 
 def test_a_result_is_listed_with_its_own_keys_and_only_once(history):
     made = result(comparison("融合"), comparison("Broken", None, verdict="error", reason="died"))
+    made.environment.packages["numpy"] = "2.0"
     assert "2 of 2" in history.add(made)
     stored = (history.folder / "speedstats-history.db").read_bytes()
-    assert "0 of 2" in history.add(b"\xef\xbb\xbf" + made.model_dump_json(indent=1).replace("\n", "\r\n").encode())
+    saved_again = json.dumps(made.model_dump(mode="json"), indent=1, sort_keys=True).replace("\n", "\r\n")
+    assert "0 of 2" in history.add(f"\ufeff{saved_again}", name="旧 result.JSON")
     assert (history.folder / "speedstats-history.db").read_bytes() == stored
     keys = "case baseline candidate framework mode ops baseline_ms candidate_ms relative_speed interval verdict reason"
     for row, each in zip(history.rows(), made.comparisons, strict=True):
@@ -96,6 +103,46 @@ def test_other_forms_of_the_comment(history):
     assert set(history.column("candidate")) == {"OneFlow"}
 
 
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\n> "),
+        lambda text: text.replace(" ", "\xa0"),
+        lambda text: text.replace(" ", " \t"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("ddp", "DDP").replace("time", "Time").replace("Relative speed", "RELATIVE SPEED"),
+        lambda text: f"github-actions bot commented on Mar 14, 2022\n{text}\nCI failed, 请看一下",
+    ],
+)
+def test_a_comment_is_the_same_however_it_was_saved(history, save):
+    comment = block(setting=", ddp, world size=2", mark="✔️ ")
+    history.add(comment)
+    assert "0 of 1" in history.add(save(comment))
+    assert history.column("machine") == ["Card 1"]
+
+
+def test_the_bots_data_loader_lines(history):
+    history.add(
+        "OneFlow swin dataloader time: 0.200s (= 40.000s / 200, num_workers=2)\n"
+        "PyTorch swin dataloader time: 0.130s (= 26.000s / 200, num_workers=2)\n"
+        "Relative speed: 0.650 (= 0.130s / 0.200s)\n"
+    )
+    (row,) = history.rows()
+    assert (row["candidate"], row["baseline"], row["workload"]) == ("OneFlow", "PyTorch", "swin dataloader")
+    assert (row["candidate_ms"], row["case"]["args"]) == (200, {"num_workers": 2})
+
+
+def test_our_comments_on_revisions_and_on_tipc_runs(history):
+    logged = {"baseline_side": None, "candidate_side": None, "interval": None, "verdict": "inconclusive"}
+    alone = comparison("eager", relative_speed=None, baseline="", baseline_ms=None, **logged)
+    static = comparison("to_static", baseline="eager", case=Case(batch_size=2, precision="amp"), **logged)
+    revisions = comparison("PyTorch", 1.0, baseline="PyTorch (base)")
+    history.add(render_markdown([result(alone, static, revisions)]))
+    assert history.column("candidate") == ["to_static", "PyTorch"]
+    assert history.column("between_revisions") == [False, True]
+    assert history.column("case")[0]["precision"] == "amp"
+
+
 def test_our_own_comment_is_read_back(history):
     case = Case(batch_size=2, world_size=2, precision="bf16", args={"shape": [1, 2], "kind": "a, b"})
     history.add(render_markdown([result(comparison("My fused net", 0.98, case=case))]))
@@ -145,6 +192,21 @@ def test_tipc_modes_precisions_and_machines_stay_apart(history):
         assert history.column("machine") == ["V100", None, None, "A100"]
 
 
+def test_our_speed_files_name_their_machine_and_mode(history):
+    for mode, device in (("eager", "Xeon"), ("eager", "H100"), ("graph", "H100")):
+        history.add(speed_file(mode=mode, device_name=device), "--machine", "for those that name none")
+    assert history.column("series") == [1, 2, 3]
+    assert history.column("machine") == ["Xeon", "H100", "H100"]
+    assert history.column("mode") == ["eager", "eager", "graph"]
+
+
+def test_without_a_batch_size_steps_are_not_turned_into_samples(history):
+    for unit in ("steps/s", "images/s"):
+        history.add(speed_file(batch_size=None, speed_unit=unit))
+    assert history.column("speed_unit") == ["steps/s", "samples/s"]
+    assert (history.column("ips"), history.column("candidate_ms")) == ([800] * 2, [None] * 2)
+
+
 def test_an_undated_file_stays_out_of_trends_until_it_is_placed(history):
     assert "undated" in history.add(block())
     history("check", status=3)
@@ -174,12 +236,17 @@ def test_csv_keeps_names_as_text(history):
         ("", "not a result.json, a Speed stats comment or a TIPC _speed file"),
         (b"\xff\xfe{", "not UTF-8"),
         ('{"format": 1, ', "line 1"),
-        ('{"format": 2}', "format: Input should be 1"),
+        ('{"format": 2}', "format 2, which needs a newer speedstats"),
+        ('{"format": 1}', "not a result.json: started"),
+        ('{"name": "a package"}', "not a result.json, a Speed stats comment"),
+        pytest.param('{"a":' * 10**5, "not JSON", id="deep"),
+        pytest.param("x" * (2**24 + 1), "a comment's limit", id="long"),
+        (block(setting=", world size=0.5"), "line 7: world_size"),
         (speed_file(device_num="eight"), "device_num"),
         (speed_file(speed_unit="furlongs"), "speed_unit"),
         (block().replace("PyTorch net time", "PyTorch"), "line 7: a relative speed needs two time lines"),
         (block().replace("(= 100.0ms /", "(= 90.0ms /"), "line 7: the relative speed is not from the two times"),
-        (block().rpartition("Relative")[0], "no relative speed follows"),
+        (block().rpartition("Relative")[0], "line 6: no relative speed follows"),
     ],
 )
 def test_a_bad_file_is_named_and_nothing_is_added(history, content, message):
@@ -188,3 +255,29 @@ def test_a_bad_file_is_named_and_nothing_is_added(history, content, message):
     assert "bad: " in said
     assert message in said
     assert not (history.folder / "speedstats-history.db").exists()
+
+
+def test_a_huge_file_is_refused_unread(history):
+    with (history.folder / "weights").open("wb") as file:
+        file.truncate(2**30 + 1)
+    assert "limit of 1 GiB" in history("add", "weights", status=2)
+
+
+SAMPLES = [block(setting=", ddp, world size=2"), speed_file(), result(comparison(samples=1)).model_dump_json()]
+SCRAPS = [*'0-.,=[]{}()"\n\0', "", "null", "1e999", "9" * 400, "nan", "[" * 2000, "\\ud800", "模", "ms", "/s"]
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(SAMPLES), st.integers(0, 999), st.integers(0, 8), st.sampled_from(SCRAPS))
+def test_a_damaged_file_gives_measurements_or_a_clear_error(tmp_path_factory, sample, place, length, scrap):
+    start, file = place * len(sample) // 1000, tmp_path_factory.getbasetemp() / "damaged"
+    file.write_text(sample[:start] + scrap + sample[start + length :], encoding="utf-8")
+    try:
+        upload = read_upload(file, Placement())
+    except ConfigError as error:
+        assert error.message.startswith(f"{file}: ")
+        assert "\n" not in error.message
+    else:
+        for series, point in upload.points:
+            assert describe(series, point).isascii()
+            assert all(0 < value < 1e308 for value in dict(point).values() if isinstance(value, float))

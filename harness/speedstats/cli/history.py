@@ -29,7 +29,7 @@ def history() -> None:
 @_database
 @click.option("--commit", help="The commit that was measured. If this repository has it, that gives the date too.")
 @click.option("--date", type=click.DateTime(_DATE_FORMS), metavar="DATE", help="2022-03-14, or 2022-03-14T08:13:32Z.")
-@click.option("--machine", help="The kind of machine, for files that name none, as TIPC's do not.")
+@click.option("--machine", help="The kind of machine, for files that name none, as TIPC's own do not.")
 def add(files: tuple[Path, ...], db: Path, commit: str | None, date: datetime | None, machine: str | None) -> None:
     """Add results, saved Speed stats comments and TIPC _speed files. Adding one twice changes nothing."""
     from speedstats.history import store
@@ -67,21 +67,22 @@ def list_(db: Path, as_json: bool, as_csv: bool) -> None:
     type=click.FloatRange(0, 1, max_open=True),
     default=0.02,
     show_default=True,
-    help="The share of its speed that a series may lose without failing.",
+    help="The share of its speed that a series may lose, at once or in several falls, without failing.",
 )
 def check(db: Path, branch: str | None, tolerance: float) -> None:
     """Print the slowdowns that still stand, and exit 1 if one is new. Each fails one check only."""
     from speedstats.history.store import open_history
     from speedstats.history.trends import claim_if_new, load_trends
+    from speedstats.verdict.change_points import beyond_tolerance
     from speedstats_reports import text
 
     series = new = 0
     with open_history(db) as database:
         for trend in load_trends(database, branch):
             series += 1
+            beyond = beyond_tolerance(trend.slowdowns, tolerance)
             for each in trend.slowdowns:
-                tolerated = each.ratio >= 1 - tolerance
-                label = "tolerated" if tolerated else "NEW" if claim_if_new(database, trend, each) else "known"
+                label = "tolerated" if each not in beyond else "NEW" if claim_if_new(database, trend, each) else "known"
                 new += label == "NEW"
                 what = f"{text.change(each.ratio)}, {trend.levels(each)}, {trend.when(each)}"
                 click.echo(text.one_line(f"{label}: {trend.title}, on {trend.machine}: {what}"))

@@ -5,51 +5,65 @@ import re
 from typing import Any, get_args
 
 from speedstats.history.records import Point, Series, Upload, describe
+from speedstats.inputs import fault
 from speedstats_reports.result import Case, Verdict
 from speedstats_reports.text import MARKS
 
+_MOST_CHARACTERS = 2**24  # 256 of the longest comments that GitHub takes
 _MS = {"s": 1000.0, "ms": 1.0, "us": 1e-3, "µs": 1e-3, "μs": 1e-3}
-_NUMBER = r"(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)"
+_NUMBER = r"(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf)"
 _TIME = rf"{_NUMBER} ?(?:{'|'.join(_MS)})"
 _MARK = rf"(?P<mark>[{''.join(mark[0] for mark in MARKS.values())}✅]?)\ufe0f?\s*"
 _MACHINE_LINE = re.compile(r"(?:<[^>]*>\s*|Speed stats:\s*)*[GC]PU Name:\s*(.*)", re.IGNORECASE)
 _TIME_LINE = re.compile(
-    rf"{_MARK}(?P<name>.+) (?P<workload>\S+) time: (?P<time>{_TIME}) \(= {_TIME} / \d+(?P<setting>.*)\)", re.IGNORECASE
+    rf"{_MARK}(?P<label>.+ \S+) time: (?P<time>{_TIME}) \((?:= {_TIME} / \d+|from its log)(?P<setting>.*)\)",
+    re.IGNORECASE,
 )
 _RATIO_LINE = re.compile(
     rf"{_MARK}Relative speed: (?P<ratio>{_NUMBER})(?: \(= (?P<baseline>{_TIME}) / (?P<candidate>{_TIME})\))?",
     re.IGNORECASE,
 )
-_INTERVAL_LINE = re.compile(rf"(?P<details>.*?)interval (?:(?P<low>{_NUMBER}) to (?P<high>{_NUMBER})|none), threshold")
+_LINE_BELOW = re.compile(
+    rf"(?P<details>.*?)(?:interval (?:(?P<low>{_NUMBER}) to (?P<high>{_NUMBER})|none), threshold|inconclusive: )",
+    re.IGNORECASE,
+)
+_FRAMEWORKS = {"oneflow": "oneflow", "pytorch": "torch"}
 _VERDICTS: dict[str, Verdict] = {"❌": "fail", "❔": "inconclusive", "✔": "pass", "✅": "pass"}
 _PRECISIONS = get_args(Case.model_fields["precision"].annotation)
 
 
-def from_comment(content: str) -> Upload:
-    """Raises ValueError, naming the line, where a block is not whole."""
-    lines = [line.strip().removesuffix("</details>").strip() for line in content.splitlines()]
+def from_comment(content: str) -> Upload | None:
+    """None if it has no block. Raises ValueError, naming the line, where a block is not whole."""
+    if len(content) > _MOST_CHARACTERS:
+        raise ValueError(f"not JSON, and longer than a comment's limit of {_MOST_CHARACTERS:,} characters")
+    lines = map(_plain, content.splitlines())
     numbered = [(number, line) for number, line in enumerate(lines, 1) if line]
     machine, points = None, []
     times: list[re.Match[str]] = []
+    opened = 0
     for (number, line), (_, following) in zip(numbered, [*numbered[1:], (0, "")], strict=False):
         if found := _MACHINE_LINE.fullmatch(line):
             machine = found[1] or None
         elif found := _TIME_LINE.fullmatch(line):
-            times.append(found)
+            if not _LINE_BELOW.match(following):  # else it is a run of ours that had no baseline
+                times, opened = [*times, found], number
         elif found := _RATIO_LINE.fullmatch(line):
             if len(times) != 2:
                 raise ValueError(f"line {number}: a relative speed needs two time lines above it, and has {len(times)}")
             try:
-                points.append(_block(machine, times, found, _INTERVAL_LINE.match(following)))
+                points.append(_block(machine, times, found, _LINE_BELOW.match(following)))
             except ValueError as error:
-                raise ValueError(f"line {number}: {error}") from None
+                raise ValueError(f"line {number}: {fault(error)}") from None
             times = []
     if times:
-        raise ValueError(f"no relative speed follows the line {times[-1][0]!r}")
-    if not points:
-        raise ValueError("not a result.json, a Speed stats comment or a TIPC _speed file")
+        raise ValueError(f"line {opened}: no relative speed follows this time")
     identity = "".join(f"{series.machine}{describe(series, point)}" for series, point in points)
-    return Upload(source="comment", identity=identity, points=points)
+    return Upload(source="comment", identity=identity, points=points) if points else None
+
+
+def _plain(line: str) -> str:
+    """As the bot wrote it, also if it was quoted in a reply or copied from a page."""
+    return " ".join(line.split()).lstrip("> ").removesuffix("</details>").rstrip()
 
 
 def _block(
@@ -68,14 +82,18 @@ def _block(
     if not (point.baseline_ms and point.candidate_ms and point.relative_speed):
         point = Point(verdict="error", reason="the comment gives a time or a ratio that is not a positive number")
     shape, case = _setting(candidate["setting"] + (f", {below['details']}" if below else ""))
+    # The original bot's names are one word, and its workloads may be several. Ours are the other way round.
+    words = str.split if not below and baseline["label"].split()[0].lower() in _FRAMEWORKS else str.rsplit
+    (name, workload), (baseline_name, _) = (words(line["label"], maxsplit=1) for line in (candidate, baseline))
     series = Series(
         machine=machine,
-        workload=candidate["workload"],
+        workload=workload,
         input_shape=shape,
         case=case,
-        baseline=baseline["name"],
-        candidate=candidate["name"],
-        framework={"oneflow": "oneflow", "pytorch": "torch"}.get(candidate["name"].lower()),
+        baseline=baseline_name,
+        candidate=name,
+        framework=_FRAMEWORKS.get(name.lower()),
+        between_revisions=(name, baseline_name) == ("head", "base") or baseline_name == f"{name} (base)",
     )
     return series, point
 
@@ -83,10 +101,9 @@ def _block(
 def _roles(times: list[re.Match[str]], ratio: re.Match[str]) -> tuple[re.Match[str], re.Match[str]]:
     """The candidate's line and the baseline's. The bot has printed them in both orders."""
     first, second = times
-    orders = (
-        [(second, first), (first, second)] if first["name"].lower() == "pytorch" else [(first, second), (second, first)]
-    )
-    for candidate, baseline in orders:
+    orders = [(first, second), (second, first)]
+    bots = [line["label"].split()[0].lower() for line in times] == ["pytorch", "oneflow"]
+    for candidate, baseline in reversed(orders) if bots else orders:
         if not ratio["baseline"] or (
             _same(candidate["time"], ratio["candidate"]) and _same(baseline["time"], ratio["baseline"])
         ):
@@ -119,7 +136,7 @@ def _setting(setting: str) -> tuple[list[int] | None, Case]:
         elif word in _PRECISIONS:
             case["precision"] = word
         else:
-            args[key] = value
+            args[word if value is True else key] = value
     if case.get("world_size", 1) != 1:
         args.pop("ddp", None)
     return shape, Case(**case, args=args)
@@ -133,7 +150,7 @@ def _items(setting: str) -> list[tuple[str, Any]]:
         if found[2]:
             try:
                 value, end = json.JSONDecoder().raw_decode(setting)
-            except json.JSONDecodeError:
+            except (json.JSONDecodeError, RecursionError):
                 raise ValueError(f"cannot read the value of {found[1]}") from None
             setting = setting[end:]
         items.append((found[1].strip(), value))

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from speedstats.history.records import Point, Series, Upload
+from speedstats.history.records import Point, Series, Upload, canonical
 from speedstats_reports.result import Comparison, Result
 from speedstats_reports.summary import machine_name
 
@@ -14,7 +14,7 @@ def from_result(result: Result) -> Upload:
     return Upload(
         source="result",
         # The same before and after `--resume`, so that adding the finished run adds only what is new.
-        identity=result.model_dump_json(include={"started", "environment"}),
+        identity=canonical(result, {"started", "environment"}),
         commit=revision.commit if revision else None,
         branch=revision.branch if revision else None,
         dirty=revision.dirty if revision else False,

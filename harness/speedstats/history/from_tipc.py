@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from speedstats.history.records import Point, Series, Upload
+from speedstats.history.records import Point, Series, Upload, canonical
 from speedstats_reports.result import Case
 
 # The suites' words for one item of a batch. Words and tokens are not: a batch holds any number of them.
@@ -15,26 +15,29 @@ _SECONDS = {"m": 1e-3, "": 1.0, "sec": 1.0, "second": 1.0, "min": 60.0, "minute"
 
 
 class SpeedFile(BaseModel):
-    model_config = ConfigDict(protected_namespaces=())
+    model_config = ConfigDict(protected_namespaces=(), str_strip_whitespace=True)
 
     model_name: str
-    batch_size: int = Field(ge=1)
+    batch_size: int | None = Field(ge=1, lt=2**63)
     fp_item: str | None = None
     run_mode: str | None = None
     ips: float | None
     speed_unit: str | None = None
-    device_num: str = Field("N1C1", pattern=r"(?i)^N[1-9]\d*[CX][1-9]\d*$")
+    device_num: str = Field("N1C1", pattern=r"(?i)^N[1-9][0-9]{0,8}[CX][1-9][0-9]{0,8}$")
     model_commit: str | None = None
     model_branch: str | None = None
     frame_version: str | None = None
     frame_commit: str | None = None
+    # Only the files that we write have these.
+    mode: str | None = None
+    device_name: str | None = None
 
 
 def from_tipc(speed: SpeedFile, file_name: str) -> Upload:
-    """Only the file's name tells to_static from eager."""
-    mode = "to_static" if "_d2sT_" in file_name else "eager"
+    """Of TIPC's own files, only the name tells to_static from eager."""
+    mode = speed.mode or ("to_static" if "_d2st_" in file_name.lower() else "eager")
     machines, cards = map(int, re.findall(r"\d+", speed.device_num))
-    samples = speed.batch_size * cards
+    samples = (speed.batch_size or 0) * cards
     ips, unit = _converted(speed.ips or 0, speed.speed_unit or "samples/s", samples)
     point = Point(ips=ips, candidate_ms=1000 * samples / ips if ips and unit == "samples/s" else None)
     if not point.ips:
@@ -44,7 +47,7 @@ def from_tipc(speed: SpeedFile, file_name: str) -> Upload:
     precision = next((word for word in ("amp", "bf16", "fp16") if word in fp_item), "fp32")
     others = {
         "fp_item": fp_item if fp_item != precision else None,  # such as pure_fp16
-        "run_mode": speed.run_mode if speed.run_mode != "DP" else None,
+        "run_mode": speed.run_mode if (speed.run_mode or "").upper() != "DP" else None,
         "machines": machines if machines > 1 else None,
     }
     case: dict[str, Any] = {
@@ -54,8 +57,8 @@ def from_tipc(speed: SpeedFile, file_name: str) -> Upload:
         "args": {key: value for key, value in others.items() if value},
     }
     series = Series(
-        machine=None,
-        workload=re.sub(rf"_bs{speed.batch_size}_.*", "", speed.model_name),
+        machine=speed.device_name or None,
+        workload=re.sub(rf"(?i)_bs{speed.batch_size}_.*", "", speed.model_name),
         case=Case(**case),
         candidate=mode,
         mode=mode,
@@ -63,7 +66,7 @@ def from_tipc(speed: SpeedFile, file_name: str) -> Upload:
     )
     return Upload(
         source="tipc",
-        identity=mode + speed.model_dump_json(),
+        identity=mode + canonical(speed),
         commit=speed.model_commit or None,
         branch=speed.model_branch or None,
         environment=speed.model_dump(include={"frame_version", "frame_commit"}, exclude_none=True),
@@ -72,7 +75,7 @@ def from_tipc(speed: SpeedFile, file_name: str) -> Upload:
 
 
 def _converted(value: float, unit: str, samples_a_step: int) -> tuple[float, str]:
-    """To samples, or whatever else is counted, a second."""
+    """To samples, or whatever else is counted, a second. `samples_a_step` is 0 where it is not known."""
     above, slash, below = (part.strip().removesuffix("s") for part in unit.lower().rstrip(".").partition("/"))
     if slash and below in _SECONDS and above not in _SECONDS:
         counted, rate = above, value / _SECONDS[below]
@@ -80,6 +83,6 @@ def _converted(value: float, unit: str, samples_a_step: int) -> tuple[float, str
         counted, rate = below, 1 / (value * _SECONDS[above]) if value else 0
     else:
         raise ValueError(f"speed_unit: {unit!r} is neither a count over a time nor a time over a count")
-    if counted in _SAMPLES | _STEPS:
-        return rate * (samples_a_step if counted in _STEPS else 1), "samples/s"
-    return rate, f"{counted}s/s"
+    if counted in _STEPS:
+        return (rate * samples_a_step, "samples/s") if samples_a_step else (rate, "steps/s")
+    return rate, "samples/s" if counted in _SAMPLES else f"{counted}s/s"

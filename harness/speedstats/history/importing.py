@@ -1,9 +1,11 @@
 """Tells which kind of file it is given, and places it in time."""
 
-import json
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
 
 from speedstats.history.from_comment import from_comment
 from speedstats.history.from_result import from_result
@@ -26,12 +28,7 @@ class Placement:
 def read_upload(path: Path, placement: Placement) -> Upload:
     file = result_file(path)
     with reading(file) as content:
-        if not content.lstrip().startswith("{"):
-            upload = from_comment(content)
-        elif "ips" in (parsed := json.loads(content)):
-            upload = from_tipc(SpeedFile.model_validate(parsed), file.name)
-        else:
-            upload = from_result(Result.model_validate(parsed))
+        upload = _parse(content, file.name)
 
     if placement.commit:
         upload.commit = placement.commit
@@ -41,3 +38,22 @@ def read_upload(path: Path, placement: Placement) -> Upload:
     for series, _ in upload.points:
         series.machine = series.machine or placement.machine
     return upload
+
+
+def _parse(content: str, file_name: str) -> Upload:
+    if not content.lstrip().startswith("{"):
+        if upload := from_comment(content):
+            return upload
+    elif "ips" in (parsed := _json(content)):
+        return from_tipc(SpeedFile.model_validate(parsed), file_name)
+    elif "format" in parsed or "comparisons" in parsed:
+        return from_result(Result.model_validate(parsed))
+    raise ValueError("not a result.json, a Speed stats comment or a TIPC _speed file")
+
+
+def _json(content: str) -> dict[str, Any]:
+    try:
+        parsed: dict[str, Any] = from_json(content)
+    except ValueError as error:
+        raise ValueError(f"not JSON: {error}") from None
+    return parsed

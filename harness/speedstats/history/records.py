@@ -32,8 +32,7 @@ class Series(BaseModel):
     speed_unit: str | None = None  # of `ips`, where there is no baseline
 
     def key(self) -> str:
-        """Without defaults, so that a field that is added later does not cut every series in two."""
-        return json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+        return canonical(self)
 
 
 class Point(BaseModel):
@@ -63,7 +62,12 @@ class Upload(BaseModel):
 
 def describe(series: Series, point: Point) -> str:
     """A measurement as text, whichever machine it is said to be from."""
-    return series.model_copy(update={"machine": None}).key() + point.model_dump_json(exclude_none=True)
+    return series.model_copy(update={"machine": None}).key() + canonical(point)
+
+
+def canonical(record: BaseModel, include: set[str] | None = None) -> str:
+    """Stored histories depend on this text. It has no defaults, so that a field that is added later changes none."""
+    return json.dumps(record.model_dump(mode="json", include=include, exclude_defaults=True), sort_keys=True)
 
 
 def fingerprint(content: str) -> str:

@@ -62,6 +62,17 @@ def standing_slowdowns(changes: Sequence[Change]) -> list[Change]:
     ]
 
 
+def beyond_tolerance(slowdowns: Sequence[Change], tolerance: float) -> list[Change]:
+    """Small falls add up: the one with which they pass the tolerance counts, and the sum then starts anew."""
+    found, kept = [], 1.0
+    for change in slowdowns:
+        kept *= change.ratio
+        if kept < 1 - tolerance:
+            found.append(change)
+            kept = 1.0
+    return found
+
+
 def _without_outliers(values: Floats, noise: float) -> Floats:
     middle = np.median(sliding_window_view(np.pad(values, 2, mode="reflect"), 5), axis=1)
     calm: Floats = np.clip(values, middle - _OUTLIER * noise, middle + _OUTLIER * noise)
