@@ -4,14 +4,14 @@ description: Time a suite, keep one comment on the pull request current, and upl
 inputs:
   suite:
     description: A suite's file, or the name of a shipped one.
-    default: quick
+    default: speedstats.yaml
   arguments:
     description: Further arguments of `speedstats run` or `compare`, one a line, such as `--override=budget=30s`.
     default: ""
   compare:
     description: >-
-      Time a pull request against its merge base, by the base branch's suite. Needs `fetch-depth: 0`.
-      With `false`, and on other events, the suite's candidates are timed against its baseline.
+      Time a pull request against its merge base. With `false`, and on other events, the suite's candidates are timed
+      against its baseline. Either way a pull request is judged by the base branch's suite, which needs `fetch-depth: 0`.
     default: "true"
   name:
     description: Tells the comment and the artifact from those of the workflow's other suites or shards.
@@ -20,7 +20,9 @@ inputs:
     description: Post the comment. With `false`, only the step summary is written.
     default: "true"
   history:
-    description: A history file. The run is added to it, a new slowdown fails the job, and the report shows the trends.
+    description: >-
+      A history file. The run is added to it, a new slowdown of this branch fails the job, and the report shows the
+      trends. Pull requests leave it alone.
     default: ""
   python:
     description: The interpreter that has the workload's packages. speedstats is installed into it.
@@ -64,9 +66,13 @@ runs:
         ACCEPTED: ${{ contains(github.event.pull_request.labels.*.name, 'accept-numerics') }}
       run: |
         folder=$(mktemp -d "$RUNNER_TEMP/speedstats-XXXXXX")
-        arguments=(run "$SUITE")
-        if [ -n "$BASE_BRANCH" ] && [ "$COMPARE" != false ]; then
-          arguments=(compare "refs/remotes/origin/$BASE_BRANCH" HEAD --merge-base --base-suite --suite="$SUITE")
+        base=refs/remotes/origin/$BASE_BRANCH
+        if [ -z "$BASE_BRANCH" ]; then
+          arguments=(run "$SUITE")
+        elif [ "${COMPARE,,}" = false ]; then
+          arguments=(run "$SUITE" --suite-at="$base")
+        else
+          arguments=(compare "$base" HEAD --merge-base --base-suite --suite="$SUITE")
           if [ "$ACCEPTED" = true ]; then arguments+=(--accept-numerics); fi
         fi
         while read -r line; do
@@ -79,17 +85,18 @@ runs:
 
     - id: history
       name: Add to the history and look for new slowdowns
-      if: inputs.history != ''
+      if: inputs.history != '' && github.base_ref == ''
       shell: bash
       env:
         PYTHON: ${{ inputs.python }}
         FOLDER: ${{ steps.run.outputs.folder }}
         HISTORY: ${{ inputs.history }}
       run: |
+        history=(--db "$HISTORY" --branch="$(git branch --show-current || true)")
         "$PYTHON" -m speedstats history add "$FOLDER" --db "$HISTORY"
-        "$PYTHON" -m speedstats report "$FOLDER" --db "$HISTORY" --out "$FOLDER/report.html"
+        "$PYTHON" -m speedstats report "$FOLDER" "${history[@]}" --out "$FOLDER/report.html"
         status=0
-        "$PYTHON" -m speedstats history check --db "$HISTORY" | tee "$FOLDER/slowdowns.txt" || status=$?
+        "$PYTHON" -m speedstats history check "${history[@]}" | tee "$FOLDER/slowdowns.txt" || status=$?
         { printf '## History\n\n'; sed 's/^/    /' "$FOLDER/slowdowns.txt"; echo; } >> "$GITHUB_STEP_SUMMARY"
         echo "status=$status" >> "$GITHUB_OUTPUT"
 
@@ -113,7 +120,7 @@ runs:
         AUTHOR: ${{ inputs.author }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: |
-        if [ "$COMMENT" = false ]; then
+        if [ "${COMMENT,,}" = false ]; then
           cat "$FOLDER/comment.md" >> "$GITHUB_STEP_SUMMARY"
         else
           "$PYTHON" -m speedstats comment "$FOLDER" --name="$NAME" --author="$AUTHOR"

@@ -29,7 +29,7 @@ jobs:
 
       - uses: OWNER/speedstats/ci@main
         with:
-          suite: quick
+          suite: speedstats.yaml
           history: ${{ runner.temp }}/history/history.db
 
       - id: keep

@@ -62,6 +62,8 @@ def test_actionlint_accepts_the_workflows_and_their_use_of_the_actions(tmp_path)
     workflows.mkdir(parents=True)
     for file in (CI / "workflows").iterdir():
         (workflows / file.name).write_text(re.sub(r"OWNER/speedstats/(\S+)@main", r"./\1", file.read_text()))
+    manual = re.findall(r"```yaml\n(name: .*?)```", (CI.parent / "docs" / "ci.md").read_text(), re.DOTALL)
+    assert list(map(yaml.safe_load, manual)) == [load("workflows/pull-request.yml")]
     # actionlint does not look into an Action's steps, so they are given to it as a workflow's.
     for number, action in enumerate(map(load, ACTIONS)):
         inputs = {key: {"type": "string"} for key in action["inputs"]}
@@ -85,24 +87,40 @@ def test_no_input_is_pasted_into_a_script(action):
     assert not any("${{" in step.get("run", "") for step in load(action)["runs"]["steps"])
 
 
-def test_a_failing_run_is_commented_on_and_then_fails_the_job(github, tmp_path):
+def test_the_manual_has_every_input():
+    manual = (CI.parent / "docs" / "ci.md").read_text()
+    assert not [key for action in ACTIONS for key in load(action)["inputs"] if f"`{key}`" not in manual]
+
+
+def test_a_candidate_fails_by_the_bases_gate_and_is_commented_on_first(github, tmp_path):
     (tmp_path / "step.py").write_text(STEP)
-    (tmp_path / "my suite.yaml").write_text(SUITE)
-    arguments = "--override=budget=0.3s\n\n-o\ngate={max_peak_memory_mb: 1}\n"
+    (tmp_path / "my suite.yaml").write_text(SUITE + "gate: {max_peak_memory_mb: 1}")
+    base = repository(tmp_path)
+    (tmp_path / "my suite.yaml").write_text(SUITE + "gate: {min_relative_speed: 1e-9}")
+    git(tmp_path, "commit", "--all", "-m", "loosen the gate")
+    arguments = "--override=budget=0.3s\n\n-o\nsettings={seed: 1}\n--no-explain\n"
     known = {"inputs.suite": "my suite.yaml", "inputs.arguments": arguments}
+    known |= {"inputs.compare": "false", "github.base_ref": "main"}
+    assert run_steps("action.yml", ["run"], tmp_path, known) == 2  # the base was not fetched
+    git(tmp_path, "update-ref", "refs/remotes/origin/main", base)
     assert run_steps("action.yml", ["run", "comment", "verdict"], tmp_path, known) == 1
     assert "Speed stats: Failed" in github.comments[0]["body"]
+    assert "over the limit of 1 MB" in github.comments[0]["body"]
     folder = Path(known["steps.run.outputs.folder"])
     assert {file.name for file in folder.iterdir()} == {"result.json", "comment.md", "report.html", "junit.xml"}
-    assert len(from_result(read_result(folder / "result.json")).points) == 1
+    ((series, _),) = from_result(read_result(folder / "result.json")).points
+    assert (series.candidate, series.baseline) == ("B", "A")
     assert run_steps("action.yml", ["run"], tmp_path, {"inputs.suite": "absent.yaml"}) == 2
 
 
 def test_a_new_slowdown_fails_the_job_though_the_gate_holds(tmp_path):
     with store.open_history(tmp_path / "h.db", create=True) as database:
-        store.add(database, [from_result(result(comparison(speed=1.6), day=day)) for day in range(5)])
+        nights = [from_result(result(comparison(speed=1.6), day=day)) for day in (0, 1, 2, 3, 4, 6, 7)]
+        nights[-2].branch = nights[-1].branch = "experiment"
+        store.add(database, nights)
     write_result(result(comparison(speed=1.1), day=5), tmp_path / "result.json")
     known = {"inputs.history": "h.db", "steps.run.outputs.folder": str(tmp_path), "steps.run.outputs.status": "0"}
+    git(tmp_path, "init", "--initial-branch", "main")
     assert run_steps("action.yml", ["history", "verdict"], tmp_path, known) == 1
     assert "    NEW: Fused" in (tmp_path / "summary.md").read_text(encoding="utf-8")
     assert "1 of 1 series got slower" in (tmp_path / "report.html").read_text(encoding="utf-8")

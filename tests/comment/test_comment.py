@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from speedstats.cli import main
-from speedstats_reports.result import Shard, write_result
+from speedstats_reports.result import Explanation, Shard, write_result
 from tests.comment.github import BOT, TOKEN, GitHub
 from tests.reports.made_up import comparison, result
 
@@ -162,7 +162,9 @@ def test_a_redirect_is_followed_unless_it_drops_the_write(github, comment, statu
 def test_the_token_is_in_no_message_comment_or_summary(github, comment, tmp_path, monkeypatch):
     github.faults = [("POST", 422, {}, {"message": f"echo of {TOKEN}"})]
     assert "echo of ***" in comment(status=3)
-    comment(results=[result(comparison(speed=None, verdict="error", reason=f"GITHUB_TOKEN={TOKEN}"))])
+    words = f"GITHUB_TOKEN={TOKEN}"
+    slow = comparison("Slow", 0.5, notes=[words], explanation=Explanation(failure=words))
+    comment(results=[result(comparison(speed=None, verdict="error", reason=words), slow)])
     assert TOKEN not in github.comments[0]["body"] + (tmp_path / "summary.md").read_text(encoding="utf-8")
     monkeypatch.setenv("GITHUB_TOKEN", f"{TOKEN}\nmore")
     comment(status=2)

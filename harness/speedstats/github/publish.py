@@ -10,7 +10,7 @@ from speedstats.github import comments
 from speedstats.github.client import Client, GitHubError
 from speedstats.github.workflow import SUMMARY_LIMIT, Workflow, append_summary, summary_file
 from speedstats_reports.markdown import COMMENT_LIMIT, render_markdown
-from speedstats_reports.result import Result
+from speedstats_reports.result import Comparison, Result
 
 DEFAULT_API_URL = "https://api.github.com"
 _FRAME = 1000  # bytes, for the marker and the link
@@ -66,8 +66,12 @@ def publish(results: Sequence[Result], target: Target, say: Callable[[str], None
 
 
 def _without(token: str, result: Result) -> Result:
-    result = result.model_copy(deep=True)
-    for each in result.comparisons:
-        each.reason = each.reason and each.reason.replace(token, "***")
-        each.notes = [note.replace(token, "***") for note in each.notes]
-    return result
+    def clean(text: str | None) -> str | None:
+        return text and text.replace(token, "***")
+
+    def cleaned(each: Comparison) -> Comparison:
+        why = each.explanation and each.explanation.model_copy(update={"failure": clean(each.explanation.failure)})
+        notes = list(map(clean, each.notes))
+        return each.model_copy(update={"reason": clean(each.reason), "notes": notes, "explanation": why})
+
+    return result.model_copy(update={"comparisons": list(map(cleaned, result.comparisons))})
