@@ -13,7 +13,8 @@ with Path("calls.jsonl").open("a") as calls:
 
 static = keys.get("Global.to_static") == "True"
 if (static and "silent" not in keys) or "always_static" in keys:
-    print("Successfully to apply @to_static with specs: None")
+    print(keys.get("announcement", "Successfully to apply @to_static with specs: None"))
+print(keys.get("say", ""))
 for step in range(int(keys.get("lines", 120))):
     loss = keys.get("loss") or 5 / (step + 1) * (1 + static * float(keys.get("drift", 0)))
     print(f"[Train][Epoch 1/1][Iter: {step}/120]lr: 0.1, loss: {loss}, ips: {125.0 if static else 100.0} samples/s")

@@ -78,6 +78,7 @@ def test_stalls_show_in_samples_over_time(log):
 
 def test_only_training_speeds_are_records(log):
     line = "avg_ips: 5 \x1b[92mips: {},\x1b[0m ips: 7\nips: None\n[Eval][Epoch 1]loss: 9, ips: 900 images/sec\n"
+    line += "epoch:[  1/1  ] \x1b[95mval step:0   \x1b[0m loss: 9 ips: 900.0 instance/sec.\n"
     speed = analyze(log([100] * 20, line))
     assert (speed["ips"], speed["records"], speed["convergence_value"]) == (100, 20, 0)
 

@@ -115,6 +115,26 @@ def test_amp_is_never_dropped_or_claimed_silently(suite):
     assert "no way is known" in suite.benchmark("dynamic_bs8_amp_DP_N1C1").stderr
 
 
+def test_a_command_with_an_amp_switch_is_not_timed_as_fp32(suite):
+    suite.write("--amp", gan=("-o DataLoader.Train.sampler.batch_size", "dataset.train.batch_size"))
+    assert "net.txt:16: this command says `--amp`" in suite.benchmark("dynamic_bs8_fp32_DP_N1C1").stderr
+    assert suite.planned("dynamic_bs8_fp16_DP_N1C1")
+
+
+def test_paddlenlps_precision_is_a_switch(suite):
+    suite.write(a=("-o DataLoader.Train.sampler.batch_size", "--batch_size"), b=("-o Global.auto_cast", "--use_amp"))
+    for precision, value in (("fp32", False), ("fp16", True)):
+        (command,) = suite.planned(f"dynamic_bs8_{precision}_DP_N1C1").values()
+        assert f" --use_amp={value} " in command
+    assert "no way is known" in suite.benchmark("dynamic_bs8_amp_DP_N1C1").stderr
+
+
+def test_paddles_launcher_gets_its_devices_on_a_cpu_too(suite):
+    (command,) = suite.planned("dynamic_bs8_fp32_DP_N1C2").values()
+    assert command.startswith("CUDA_VISIBLE_DEVICES=-1,0,1 PADDLE_DISTRI_BACKEND=gloo ")
+    assert " --devices=0,1 " in command
+
+
 @pytest.mark.parametrize("file", sorted(ROOT.glob("test_tipc/config/*/*_infer_python.txt")), ids=lambda file: file.stem)
 def test_shipped_configs_are_sized_to_the_device(suite, gpus, file):
     suite.file = file

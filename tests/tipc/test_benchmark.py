@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 import time
 
 import psutil
@@ -114,7 +115,8 @@ def test_the_time_limit_is_recorded_and_ends_every_process(suite, no_reports, mo
         ('{"ips": 50.0}', "2.500x"),
         ('{"ips": 0}', "holds no speed"),
         ("[", "holds no speed"),
-        ('{"ips": 50.0, "device_name": "H100"}', "measured on H100"),
+        ('{"ips": 50.0, "device_name": "H100"}', "another device_name: H100"),
+        ('{"ips": 50.0, "frame_version": "2.6"}', "another frame_version: 2.6"),
     ],
 )
 def test_only_a_matching_eager_result_is_compared(suite, no_reports, eager, said):
@@ -122,6 +124,43 @@ def test_only_a_matching_eager_result_is_compared(suite, no_reports, eager, said
     (suite.root / f"index/{STEM}speed").write_text(eager)
     run = suite.benchmark(CASE, "to_static")
     assert (run.exit_code, said in run.stdout, "eager against" in run.stdout) == (0, True, said == "2.500x")
+
+
+def test_an_eager_run_of_another_command_or_commit_is_not_compared(suite, no_reports):
+    def commit():
+        git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Next"], check=True)
+
+    subprocess.run(["git", "init", "-q"], check=True)
+    commit()
+    suite.benchmark(CASE)
+    assert "eager against" in suite.benchmark(CASE, "to_static").stdout
+    suite.write("another=model")
+    assert "another trainer" in suite.benchmark(CASE, "to_static").stdout
+    suite.write()
+    commit()
+    assert "another commit" in suite.benchmark(CASE, "to_static").stdout
+
+
+def test_paddleseg_must_announce_to_static_in_its_own_words(suite, no_reports):
+    seg = ("-o Global.epochs", "--iters")
+    suite.write("silent=1", seg=seg)
+    assert "PaddleSeg did not convert" in suite.benchmark(CASE, "to_static").stderr
+    suite.write("'announcement=Successfully applied @to_static'", seg=seg)
+    assert suite.benchmark(CASE, "to_static").exit_code == 0
+
+
+def test_an_early_paddleclas_is_not_given_the_key_that_would_switch_its_amp_on(suite, no_reports):
+    engine = suite.root / "ppcls/engine/engine.py"
+    engine.parent.mkdir(parents=True)
+    engine.write_text('amp = "AMP" in config')
+    assert suite.benchmark(CASE).exit_code == 0
+    assert "AMP" not in str(suite.calls)
+    suite.write("'say=root INFO: AMP : '")
+    assert "cannot switch off for fp32" in suite.benchmark(CASE).stderr
+    engine.write_text('amp = config["AMP"].get("use_amp")')
+    assert suite.benchmark(CASE).exit_code == 0
+    assert "AMP.use_amp=False" in suite.calls[-1]["argv"]
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,18 @@
 import json
 import re
+from contextlib import suppress
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from speedstats.errors import ConfigError
 from speedstats.tipc.cases import Choices, plan_benchmark
+from speedstats.tipc.chain import run_chain
 from speedstats.tipc.commands import Commands
 from speedstats.tipc.config import read_config
 from speedstats.tipc.params import parse_request
-from tests.tipc.conftest import SHIPPED, speedstats
+from tests.tipc.conftest import CONFIG, SHIPPED, speedstats
 
 CLAS = "PaddleClas/test_tipc/configs/ResNet/ResNet50_"
 TO_STATIC = "-o Global.to_static=True"
@@ -95,6 +99,15 @@ def test_order_and_letter_case_do_not_matter(suite):
     assert suite.planned() == before
 
 
+def test_a_line_may_hold_several_options_or_end_in_a_semicolon(suite):
+    several = ("val\nnull:null", "val\n-o train.list:'a b.txt' -o valid.list='c.txt'")
+    suite.write(several=several, ended=("epoch:2", "epoch:2;"))
+    assert suite.benchmark("dynamic_bs8_fp32_DP_N1C1").exit_code == 0
+    arguments = "|".join(suite.calls[-1]["argv"])
+    assert "|-o|train.list=a b.txt|-o|valid.list=c.txt|" in arguments
+    assert "|Global.epochs=2|" in arguments
+
+
 def test_a_disabled_benchmark_has_no_cases(suite):
     suite.write(header=("train_benchmark_params", "disable_train_benchmark"))
     assert show(suite.file)["batch_sizes"] is None
@@ -118,6 +131,8 @@ def test_a_disabled_benchmark_has_no_cases(suite):
         ("train.py", "absent.py", "net.txt:16: there is no absent.py"),
         ("-o Global.device:gpu", "-o Global.device:npu", "net.txt:5: the device `npu`"),
         ("epoch:2", "batch_size:2", "net.txt:26: `batch_size` is given twice"),
+        ("epoch:2", "epoch\N{FULLWIDTH COLON}2", "net.txt:26: the colon after the key is a full-width one"),
+        ("sampler.batch_size", "snapshot.interval", "net.txt:9: a benchmark needs the option that sets the batch size"),
     ],
 )
 def test_refusals_name_the_line(suite, old, new, message):
@@ -125,3 +140,33 @@ def test_refusals_name_the_line(suite, old, new, message):
     run = suite.benchmark()
     assert (run.exit_code, message in run.stderr) == (2, True), run.stderr
     assert not (suite.root / "calls.jsonl").exists()
+
+
+PIECES = st.lists(st.sampled_from([*"=:|;,'\"\\#-_ \t\n0猫", "null", "-1", "amp", "_train", "graph"]), max_size=4).map(
+    "".join
+)
+EDITS = st.lists(st.tuples(st.integers(0, 99), st.sampled_from(["key", "value", "end", "line"]), PIECES), max_size=3)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([CONFIG, SHIPPED.read_text()]), EDITS)
+def test_any_config_gives_commands_or_a_refusal(tmp_path_factory, text, edits):
+    lines = text.splitlines()
+    for at, part, new in edits:
+        key, _, value = lines[at % len(lines)].partition(":")
+        edited = {"key": f"{new}:{value}", "value": f"{key}:{new}", "end": f"{key}:{value}{new}", "line": new}
+        lines[at % len(lines)] = edited[part]
+    file = tmp_path_factory.getbasetemp() / "edited.txt"
+    file.write_text("\n".join(lines), encoding="utf-8")
+    with suppress(ConfigError):
+        assert "=8 " in command_of(file, "dynamic_bs8_fp32_DP_N1C2") + " "
+    with suppress(ConfigError):
+        config = read_config(file)
+        assert run_chain(Commands(config, config.block, "lite_train_lite_infer", dry_run=True)) == 0
+
+
+@given(st.lists(st.sampled_from(["dynamic", "graph", "bs8", "bs0", "fp16", "DP", "MultiP", "N2C4", "N0C1", "", "²"])))
+def test_any_params_give_their_case_or_a_refusal(fields):
+    with suppress(ConfigError):
+        if params := parse_request(["_".join(fields)]).params:
+            assert (params.batch_size, str(params.size)) == (8, "N2C4")

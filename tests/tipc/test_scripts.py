@@ -61,7 +61,10 @@ def test_lite_train_lite_infer(script, repository):
 
 
 def test_the_other_scripts_pass_their_status_on(script, repository):
-    assert script("prepare", CONFIG, "benchmark_train").returncode == 0
+    for file in repository.glob("test_tipc/*.sh"):  # as Git for Windows checks them out
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    run = script("prepare", CONFIG, "benchmark_train")
+    assert (run.returncode, run.stderr) == (0, "")
     assert script("test_train_dy2static_python", "gone.txt").returncode == 2
     (repository / ".venv").unlink()
     run = script("prepare", CONFIG, "benchmark_train")
@@ -73,15 +76,24 @@ def test_prepare_does_not_pretend_to_fetch_a_suites_data(suite):
 
 
 def test_init_replaces_nothing_unless_forced(repository):
-    mine = repository / "test_tipc/prepare.sh"
+    mine = repository / "test_tipc/benchmark_train.sh"
     mine.parent.mkdir()
     mine.write_text("mine")
     run = speedstats("init", "--tipc")
-    assert (run.exit_code, "test_tipc/prepare.sh" in run.stderr) == (2, True)
+    assert (run.exit_code, "test_tipc/benchmark_train.sh" in run.stderr) == (2, True)
     assert (list(mine.parent.iterdir()), mine.read_text()) == ([mine], "mine")
     assert speedstats("init", "--tipc", "--force").exit_code == 0
-    assert mine.read_bytes() == (ROOT / "test_tipc/prepare.sh").read_bytes()
+    assert mine.read_bytes() == (ROOT / "test_tipc/benchmark_train.sh").read_bytes()
     assert speedstats("init", "--tipc").exit_code == 0
+
+
+def test_init_leaves_a_suite_its_configs_and_its_prepare_script(repository):
+    Path(CONFIG).parent.mkdir(parents=True)
+    theirs = [Path(CONFIG), Path("test_tipc/prepare.sh")]
+    for file in theirs:
+        file.write_text("theirs")
+    assert speedstats("init", "--tipc", "--force").exit_code == 0
+    assert [file.read_text() for file in theirs] == ["theirs"] * 2
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("test_tipc/config/*/*.yaml")), ids=lambda file: file.stem)

@@ -1,8 +1,11 @@
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from torchvision import datasets, transforms
 
@@ -63,6 +66,13 @@ def test_lists_as_people_save_them(tmp_path, text):
 def test_bad_lists_name_the_place(tmp_path, text, message):
     with pytest.raises(WorkloadError, match=message):
         read_list(tmp_path, text).check_labels(3)
+
+
+@given(st.lists(st.sampled_from([*PATHS, *'" \t\r\n\0\\/.-1猫', "x" * 300]), max_size=8).map("".join))
+def test_any_list_gives_files_that_exist_or_a_refusal(tmp_path_factory, text):
+    root = tmp_path_factory.getbasetemp() / "lists"
+    with suppress(WorkloadError):
+        assert all((root / path).is_file() for path in read_list(root, CLEAN + text).paths)
 
 
 def test_a_folder_without_what_tools_leave_in_it(tmp_path):

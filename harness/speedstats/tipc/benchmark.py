@@ -37,7 +37,7 @@ def run_benchmark(commands: Commands, cases: list[BenchmarkCase], out: Path | No
                 if case.run.placement.node_rank():
                     progress.say("the first machine has the log and the speed")
                     continue
-                speed = _measure(case, dialect, ending, facts) | results.where
+                speed = _measure(case, dialect, ending, facts) | results.circumstances(case)
                 write_speed(speed, case.files.of("speed"))
                 results.add(case, speed)
             except (ConfigError, RunError) as error:

@@ -55,8 +55,15 @@ class Placement:
             raise ConfigError(f"cannot tell which of {', '.join(self.hosts)} this machine is; set NODE_RANK, from 0")
         return own[0]
 
+    def visibility(self) -> dict[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": self._devices() if self.device == "cuda" else ""}
+
     def variables(self, *, ours: bool) -> dict[str, str]:
-        variables = {"CUDA_VISIBLE_DEVICES": self._devices() if self.device == "cuda" else ""}
+        """For the training, with its launcher."""
+        variables = self.visibility()
+        if not ours and self.size.cards > 1 and self.device == "cpu":
+            # Paddle's launcher takes only devices that are listed here. CUDA stops reading the list at -1.
+            variables = {"CUDA_VISIBLE_DEVICES": f"-1,{self._devices()}", "PADDLE_DISTRI_BACKEND": "gloo"}
         if ours and self.size.cards > 1:
             share = max(1, usable_cores() // len(self.ids))  # torchrun itself would leave each rank one thread
             variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS") or str(share)

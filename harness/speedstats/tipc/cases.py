@@ -1,6 +1,7 @@
 """The cases of a benchmark, with their commands and files. All are checked before the first one runs."""
 
 import os
+import re
 import shlex
 from dataclasses import dataclass
 from itertools import product
@@ -106,6 +107,8 @@ def _case(
         raise ConfigError(f"the run mode `{params.run_mode}` is not supported; use PARAMS with DP")
     if params.precision == "null" and trainer.name == "amp_train":
         raise trainer.refuse("the precision `null` would switch this command's AMP off; say fp32, amp or fp16")
+    if not re.search(r"batch|bs|^-b$", (line := block.roles["batch_size"]).name):
+        raise line.refuse(f"a benchmark needs the option that sets the batch size here, and `{line.key}` is not one")
     placement = place_size(block, params.size, choices.ips, dry_run=commands.dry_run)
     if not commands.dry_run:
         placement.check()

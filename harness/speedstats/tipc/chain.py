@@ -98,13 +98,13 @@ def _stages(commands: Commands, run: Run) -> Iterator[Stage]:
         return
     config, roles = commands.config, commands.block.roles
     checkpoint = _checkpoint(commands, run.output)
-    variables = {"CUDA_VISIBLE_DEVICES": run.placement.variables(ours=False)["CUDA_VISIBLE_DEVICES"]}
+    variables = run.placement.visibility()
     later = config.section("eval_params", "export_params", "infer_params")
     if evaluation := later.given("eval"):
         words = [*commands.program(evaluation), *roles["weights"].option(checkpoint)]
         words += commands.device_option(run.placement.device)
         for line in config.section("eval_params").lines:
-            words += line.option(line.value) if line != evaluation else []
+            words += line.arguments(commands.mode) if line != evaluation else []
         yield Stage(Command(words, variables), Path(f"{run.output}_eval.log"))
     if not (export := later.given(*_EXPORTS.get(run.trainer.name, ("norm_export",)))):
         return

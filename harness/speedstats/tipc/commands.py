@@ -19,6 +19,7 @@ from speedstats.tipc.params import BENCHMARK_MODE, PRECISIONS
 from speedstats_models.contract.job import Device, Mode
 
 MODE_TRAINERS: dict[str, Mode] = {"to_static_train": "to_static", "graph_train": "graph"}
+_AMP_SWITCHES = ("--amp", "--use_amp", "--fp16")
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,6 @@ class Commands:
             words = [self.dialect.benchmark_rewrites.get(word, word) for word in words]
             given = benchmark.given("epoch", "epochs", "total_iters")
             epochs = given.value if given else epochs or "1"
-            if roles["batch_size"].is_filler and run.batch_size:
-                raise run.trainer.refuse("the config names no option that sets the batch size")
         groups = [
             self._mode_arguments(run),
             self.device_option(placement.device),
@@ -93,7 +92,7 @@ class Commands:
             roles["weights"].option(roles["weights"].for_mode(self.mode)),
             *self._precision(run),
             roles["batch_size"].option(run.batch_size),
-            roles["extra"].option(roles["extra"].for_mode(self.mode)),
+            roles["extra"].arguments(self.mode),
             *(self._benchmark_arguments(benchmark, words) if timing else ()),
             ["-o", "Global.print_mem_info=True"] if self.dialect is CLAS else [],
             list(more),
@@ -148,10 +147,14 @@ class Commands:
         precision, line = PRECISIONS[run.precision], self.block.roles["precision"]
         if precision in self.dialect.precisions:
             return [group.split() for group in re.split(" (?=--)", self.dialect.precisions[precision])]
+        if line.name in _AMP_SWITCHES and precision in ("fp32", "fp16"):  # as in PaddleNLP
+            return [line.option(precision == "fp16")]
         if precision == "fp32":
+            if switch := next((word for word in run.trainer.words() if word in _AMP_SWITCHES), None):
+                raise run.trainer.refuse(f"this command says `{switch}`, so it cannot be run as fp32")
             return []
         # Only a proper option is sure to be either obeyed or rejected.
-        if self.dialect.precisions or not line.key.startswith("--"):
+        if self.dialect.precisions or not line.key.startswith("--") or line.name in _AMP_SWITCHES:
             raise run.trainer.refuse(f"no way is known to ask {self.dialect.name} for the precision `{run.precision}`")
         return [line.option(precision)]
 

@@ -11,8 +11,8 @@ from speedstats.tipc.lines import Line, Section, read_sections
 # The lines between `gpu_list` and `trainer`, in their usual order. Each suite has its own keys for them.
 _ROLES = {
     "device": r"device$|use_gpu$",
-    "precision": r"auto_?cast$|precision$",
-    "epochs": r"epochs?(_num)?$|iters$|max_steps$",
+    "precision": r"auto_?cast$|precision$|^--(use_amp|fp16)$",
+    "epochs": r"epochs?(_num)?$|iters$|max_(iter|steps)$",
     "output": r"output_dir$|save_(model_)?dir$|save_path$",
     "batch_size": r"batch_?size(_per_card)?$|first_bs$",
     "weights": r"pretrain|model_path$|load_path$",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from pathlib import Path
 
 from speedstats.tipc.config import Block
 from speedstats_models.contract.job import Precision
@@ -13,6 +14,7 @@ class Dialect:
     precisions: dict[Precision, str] = field(default_factory=dict)  # the arguments that select each
     labels: dict[str, str] = field(default_factory=lambda: {"null": "fp32"})  # precisions renamed in file names
     announces_to_static: bool = False
+    amp_sign: str = ""  # in the log, where no argument can switch AMP off
     skip_steps: int = 2
     unit: str = "samples/s"
     convergence_key: str = "loss:"
@@ -48,6 +50,11 @@ OURS = replace(
     skip_steps=10,
     inference_folder=".",
 )
+# Before `AMP.use_amp`, which came in May 2023, any `AMP` key switches AMP on.
+_EARLY_CLAS = replace(
+    CLAS, precisions={key: value for key, value in CLAS.precisions.items() if key != "fp32"}, amp_sign="INFO: AMP : "
+)
+_CLAS_ENGINE = Path("ppcls/engine/engine.py")
 # Recognised by the option with which they take the batch size.
 _BY_BATCH_KEY = {
     "-o dataloader.train.sampler.batch_size": CLAS,
@@ -79,7 +86,9 @@ _BY_BATCH_KEY = {
     "dataset.train.batch_size": Dialect("PaddleGAN", precisions=_AMP_FLAGS, announces_to_static=True),
     "runner.train_batch_size": Dialect("PaddleRec", labels={}, unit="example/s", convergence_key="auc:"),
     "train.loader.batch_size_per_card": Dialect(
-        "PaddleOCR", precisions={"amp": _OCR_AMP, "fp16": _OCR_AMP}, labels={"null": "fp32", "amp": "fp16"}
+        "PaddleOCR",
+        precisions={"fp32": "Global.use_amp=False", "amp": _OCR_AMP, "fp16": _OCR_AMP},
+        labels={"null": "fp32", "amp": "fp16"},
     ),
 }
 _SEG = Dialect(
@@ -89,6 +98,7 @@ _SEG = Dialect(
         "amp": "--precision=fp16 --amp_level=O1",
         "fp16": "--precision=fp16 --amp_level=O2",
     },
+    announces_to_static=True,
     benchmark_options={"log_iters": "--log_iters", "repeats": "--repeats"},
     every_step="--log_iters=1",
 )
@@ -103,4 +113,7 @@ def dialect_of(block: Block) -> Dialect:
         return OURS
     if block.roles["epochs"].name == "--iters":
         return _SEG
-    return _BY_BATCH_KEY.get(" ".join(block.roles["batch_size"].name.split()), Dialect("this trainer"))
+    dialect = _BY_BATCH_KEY.get(" ".join(block.roles["batch_size"].name.split()), Dialect("this trainer"))
+    if dialect is CLAS and _CLAS_ENGINE.is_file() and b'"use_amp"' not in _CLAS_ENGINE.read_bytes():
+        return _EARLY_CLAS
+    return dialect

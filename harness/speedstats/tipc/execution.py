@@ -1,6 +1,7 @@
 """Runs a command into a log, checks what the log proves, and keeps TIPC's list of outcomes."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,11 +21,13 @@ from speedstats.measure.progress import Progress
 from speedstats.measure.tenancy import machine_lock, termination_as_interrupt
 from speedstats.tipc.commands import Command, Run
 from speedstats.tipc.dialects import OURS, Dialect
+from speedstats.tipc.params import PRECISIONS
 from speedstats.tipc.records import lines_with
 from speedstats_models.contract.training import BEST_FILE, LATEST_FILE, LOG_FILE
 from speedstats_reports.text import one_line
 
 _ANNOUNCEMENT = "Successfully to apply @to_static"
+_ANNOUNCED = re.compile(r"Successfully (to apply|applied) \S*to_static")  # PaddleSeg words it the second way
 _ECHO_S = 1.0
 _GRACE_S = 10.0
 
@@ -91,11 +94,13 @@ def clear_output(run: Run, dialect: Dialect) -> None:
 
 
 def check_mode(log: Path, run: Run, dialect: Dialect) -> None:
-    announced = any(lines_with(log, _ANNOUNCEMENT))
+    announced = any(map(_ANNOUNCED.search, lines_with(log, "Successfully")))
     if announced and run.mode != "to_static":
         raise RunError(f"{log} says `{_ANNOUNCEMENT}`, but this case is {run.mode}")
     if run.mode == "to_static" and dialect.announces_to_static and not announced:
         raise RunError(f"{log} lacks `{_ANNOUNCEMENT}`, so {dialect.name} did not convert the model")
+    if dialect.amp_sign and PRECISIONS.get(run.precision or "") == "fp32" and any(lines_with(log, dialect.amp_sign)):
+        raise RunError(f"{log} shows an `AMP` section, which this version of {dialect.name} cannot switch off for fp32")
     if dialect is OURS and not any(lines_with(log, f": mode {run.mode}, ")):
         raise RunError(f"{log} does not show that the trainer ran in mode {run.mode}")
 

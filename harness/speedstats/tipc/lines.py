@@ -8,8 +8,9 @@ from pathlib import Path
 from speedstats.errors import ConfigError
 from speedstats.suite.tree import read_text
 
-_HEADER = re.compile(r"={2,}\s*([^=]*?)\s*=*")
+_HEADER = re.compile(r"={2,}(?!=)([^=]*)=*")
 _BY_MODE = re.compile(r"(\w+_(?:train|infer))\s*=(.*)", re.IGNORECASE)
+_WIDE_COLON = "\N{FULLWIDTH COLON}"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,11 @@ class Line:
         *flags, name = self._split(self.key)
         return [*flags, f"{name}={unquoted(str(value))}"]
 
+    def arguments(self, mode: str) -> list[str]:
+        """The option with its own value, after which PaddleVideo writes further options."""
+        words = self._split(self.for_mode(mode) or "")
+        return [*self.option(words[0]), *words[1:]] if words and not self.is_filler else []
+
     def count(self, text: str | None = None, least: int = 1) -> int:
         text = (self.value or "null") if text is None else text
         if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
@@ -57,7 +63,7 @@ class Line:
 
     def pairs(self) -> list["Line"]:
         """PaddleSeg writes several on one line: `log_iters:15;repeats:500`."""
-        if not re.fullmatch(r"[^;]*(;\s*\w+:[^;]*)+;?", self.value or ""):
+        if not self.value or not re.fullmatch(r"[^;]*(;\s*\w+:[^;]*)*;?", self.value):
             return [self]
         parts = (part.partition(":") for part in f"{self.key}:{self.value}".split(";") if part)
         return [replace(self, key=key.strip(), value=_value(value)) for key, _, value in parts]
@@ -101,12 +107,14 @@ def read_sections(file: Path) -> list[Section]:
         if not text or re.match("#(?!#)", text):
             continue
         if text.startswith("==") and (header := _HEADER.fullmatch(text)):
-            sections.append(Section(where, header[1].lower()))
+            sections.append(Section(where, header[1].strip().lower()))
             continue
         if not sections:
             sections.append(Section(where, ""))
         # PaddleRec's profiler line has an `=` for its colon.
         key, _, value = text.partition("=" if text.startswith("--profiler_options=") else ":")
+        if _WIDE_COLON in key and not key.startswith("##"):
+            raise ConfigError(f"{where}: the colon after the key is a full-width one; write `:`")
         sections[-1].lines.append(Line(where, key.strip(), _value(value)))
     return sections
 

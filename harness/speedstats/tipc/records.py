@@ -11,7 +11,7 @@ from speedstats.errors import ConfigError
 
 _CHUNK = 2**20
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
-_EVALUATION = (b"[Eval]", b"[EVAL]", b" eval step:")
+_EVALUATION = (b"[Eval]", b"[EVAL]", b" eval step:", b" val step:")
 _EPOCH = re.compile(rb"epoch: ([0-9]+)")
 
 

@@ -27,6 +27,7 @@ from speedstats_reports.text import one_line
 
 _NO_INTERVAL = "one run a side gives no interval, so this is no verdict; `speedstats run` gives one"
 _ALONE = "timed once, with nothing to compare it with"
+_MUST_MATCH = ("device", "device_name", "commit", "trainer", "model_commit", "frame_version", "frame_commit")
 
 
 class Results:
@@ -38,7 +39,6 @@ class Results:
         machine = describe_machine(cases[0].run.placement.device, Settings())
         if not self._ours:  # our packages and settings had no part in it
             machine = machine.model_copy(update={"packages": {}, "variables": {}})
-        self.where = {"device": machine.device, "device_name": machine.gpu_name or machine.cpu_name}
         self._result = Result(
             started=self._now.isoformat(timespec="seconds"),
             command=["speedstats", *sys.argv[1:]],
@@ -63,6 +63,16 @@ class Results:
         finally:
             write_outputs(self._result, folder)
             progress.say(f"wrote the result and its reports to {folder}")
+
+    def circumstances(self, case: BenchmarkCase) -> dict[str, str | None]:
+        """For the `_speed` file: what its name leaves out, and another run must share to be compared with it."""
+        machine, revision = self._result.environment, self._result.revision
+        return {
+            "device": machine.device,
+            "device_name": machine.gpu_name or machine.cpu_name,
+            "commit": revision.commit if revision else None,
+            "trainer": case.run.trainer.value,
+        }
 
     def add(self, case: BenchmarkCase, speed: dict[str, Any]) -> None:
         mode, unit = case.run.mode, speed["speed_unit"]
@@ -122,7 +132,7 @@ class Results:
 
 
 def _eager_speed(case: BenchmarkCase, speed: dict[str, Any], notes: list[str]) -> dict[str, Any] | None:
-    """The matching `_speed` file, whether we wrote it or TIPC did. Adds to `notes` what sets it apart."""
+    """The matching `_speed` file, whether we wrote it or TIPC did. Adds to `notes` why one does not match."""
     file = case.files.of("speed", "eager")
     if case.run.mode == "eager" or not file.is_file():
         return None
@@ -134,10 +144,8 @@ def _eager_speed(case: BenchmarkCase, speed: dict[str, Any], notes: list[str]) -
     if not usable:
         notes.append(f"not compared with {file.name}, which holds no speed")
         return None
-    if any(eager.get(key, speed[key]) != speed[key] for key in ("device", "device_name")):
-        notes.append(f"not compared with {file.name}, which was measured on {eager.get('device_name')}")
-        return None
-    for key in ("model_commit", "frame_version"):
-        if eager.get(key) != speed[key]:
-            notes.append(f"the eager run's {key} is {eager.get(key)}, and this one's {speed[key]}")
+    for key in _MUST_MATCH:
+        if eager.get(key) and speed[key] and eager[key] != speed[key]:
+            notes.append(f"not compared with {file.name}, which has another {key}: {eager[key]}")
+            return None
     return eager

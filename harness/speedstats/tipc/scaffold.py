@@ -1,5 +1,6 @@
 """Writes `test_tipc/` into a repository."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from speedstats.errors import ConfigError
@@ -9,9 +10,18 @@ _SHIPPED = CONFIGS.with_name("test_tipc")
 
 
 def tipc_files() -> dict[Path, bytes]:
-    """By their path in a repository."""
+    """By their path in a repository. A suite's own configs stay, and so does the script that fetches its data."""
     files = sorted([*_SHIPPED.glob("*.sh"), *_SHIPPED.glob("config/*/*")])
-    return {file.relative_to(_SHIPPED.parent): file.read_bytes() for file in files}
+    contents = {file.relative_to(_SHIPPED.parent): file.read_bytes() for file in files}
+    return {path: content for path, content in contents.items() if not _is_the_suites(path)}
+
+
+def _is_the_suites(path: Path) -> bool:
+    if path.suffix == ".sh" and path.name != "prepare.sh":
+        return False
+    with suppress(OSError):
+        return b"speedstats" not in path.read_bytes()
+    return False
 
 
 def write_files(files: dict[Path, bytes], *, force: bool) -> list[Path]:
