@@ -1,7 +1,6 @@
-import re
-
 """Planted faults are a mismatch, and correct code is not."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
