@@ -1,5 +1,6 @@
-"""Steps that differ by rank. None imports a framework."""
+"""Steps that differ by rank."""
 
+import copy
 import itertools
 import json
 import os
@@ -36,3 +37,27 @@ def failing(how):
             time.sleep(600)
 
     return step
+
+
+def averaging_as_ddp():
+    """Raises unless `AveragedBackward` leaves the gradients that DistributedDataParallel leaves."""
+    import pytest
+    import torch
+
+    from speedstats_models.contract.errors import UnsupportedError
+    from speedstats_models.parallel.data_parallel import AveragedBackward
+
+    torch.distributed.init_process_group("gloo")
+    torch.manual_seed(_rank())
+    ours = torch.nn.Linear(3, 2)
+    theirs = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(ours))
+    backward = AveragedBackward(ours)
+    for inputs in torch.randn(3, 4, 3):  # the gradients accumulate
+        backward(ours(inputs).square().sum())
+        theirs(inputs).square().sum().backward()
+        torch.testing.assert_close(*([weight.grad for weight in each.parameters()] for each in (ours, theirs)))
+
+    table = torch.nn.Embedding(4, 2, sparse=True)
+    with pytest.raises(UnsupportedError, match="weight is sparse"):
+        AveragedBackward(table)(table(torch.tensor([_rank()])).sum())
+    return lambda: None

@@ -69,6 +69,11 @@ def test_ranks_meet_on_loopback_and_are_stopped_while_idle(launch, tmp_path):
     assert not any(psutil.pid_exists(rank["pid"]) for rank in ranks)
 
 
+def test_gradients_accumulate_as_in_ddp_and_sparse_ones_are_refused(launch):
+    with opened(launch, "averaging_as_ddp") as ranks:  # each rank compares its own
+        assert ranks.call("facts", 60).source.endswith("averaging_as_ddp")
+
+
 def test_one_dead_rank_ends_the_group_and_shows_its_output(launch):
     with opened(launch, "failing", how="dies") as ranks, pytest.raises(NotTimedError) as failure:
         ranks.call("turn", 600, samples=1, repeat=1)

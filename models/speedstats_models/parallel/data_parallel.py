@@ -14,6 +14,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from speedstats_models.contract.errors import UnsupportedError
+
 # On a CPU a larger tensor travels from where it lies: packing it would cost more than a message of its own.
 _LARGE_ON_CPU = 2**18
 
@@ -27,11 +29,19 @@ class AveragedBackward:
         copy_from_first_rank([*model.parameters(), *model.buffers()])
 
     def __call__(self, loss: Tensor) -> None:
+        for accumulated in self._gradients():  # every rank holds all of it, and the exchange adds them up
+            accumulated.mul_(self._share)
         # Dividing the loss saves a pass over all gradients.
         (loss * self._share).backward()
-        gradients = [weight.grad for weight in self._model.parameters() if weight.grad is not None]
         with torch.no_grad():
-            _exchange(gradients, list(self._model.buffers()))
+            _exchange(self._gradients(), list(self._model.buffers()))
+
+    def _gradients(self) -> list[Tensor]:
+        gradients = {name: weight.grad for name, weight in self._model.named_parameters() if weight.grad is not None}
+        for name, gradient in gradients.items():
+            if gradient.is_sparse:
+                raise UnsupportedError(f"the gradient of {name} is sparse; only DistributedDataParallel averages those")
+        return list(gradients.values())
 
 
 def copy_from_first_rank(tensors: Iterable[Tensor]) -> None:
