@@ -45,7 +45,7 @@ class Ranks:
             worker.pause()
 
     def _ask(self, name: str, timeout: float, arguments: dict[str, Any]) -> list[Any]:
-        answers = {}
+        answers: dict[int, Any] = {}
         with selectors.DefaultSelector() as waiting:
             for rank, worker in enumerate(self._workers):
                 waiting.register(worker, selectors.EVENT_READ, rank)

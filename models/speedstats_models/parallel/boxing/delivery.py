@@ -1,6 +1,7 @@
 """Two ways to deliver one round of messages between ranks."""
 
 from contextlib import suppress
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -21,22 +22,22 @@ def deliver_in_batch(outgoing: Messages, incoming: Messages) -> None:
 
 
 class Mailboxes:
-    """Messages on a gloo group that nothing else uses.
+    """Messages on a gloo group of their own.
 
     gloo sends nothing until the receiver has said that it is ready, and that handshake is most of a small message's
     time. Training repeats its conversions, so after a small message we at once ask for the next of that size from that
     peer. The size is the tag, and the sender need not know whether a receive stands ready.
     """
 
-    def __init__(self, group: dist.ProcessGroup) -> None:
+    def __init__(self, timeout: timedelta | None) -> None:
+        group = dist.new_group(timeout=timeout, backend="gloo")
+        assert isinstance(group, dist.ProcessGroup)  # every rank is a member
         self._group = group
         self._standing: dict[tuple[int, int], tuple[Tensor, dist.Work]] = {}
 
     def deliver(self, outgoing: Messages, incoming: Messages) -> None:
         sends = [self._group.send([tensor], peer, _tag(tensor)) for peer, tensor in outgoing]
-        receives = [
-            self._standing.pop((peer, tensor.nbytes), None) or self._ask(peer, tensor) for peer, tensor in incoming
-        ]
+        receives = [self._receive(peer, tensor) for peer, tensor in incoming]
         for (peer, tensor), (box, work) in zip(incoming, receives, strict=True):
             work.wait()
             if box is not tensor:
@@ -45,6 +46,10 @@ class Mailboxes:
                 self._stand_ready(peer, tensor.nbytes)
         for work in sends:
             work.wait()
+
+    def _receive(self, peer: int, tensor: Tensor) -> tuple[Tensor, dist.Work]:
+        key = peer, tensor.nbytes
+        return self._standing.pop(key) if key in self._standing else self._ask(peer, tensor)
 
     def _ask(self, peer: int, tensor: Tensor) -> tuple[Tensor, dist.Work]:
         return tensor, self._group.recv([tensor], peer, _tag(tensor))

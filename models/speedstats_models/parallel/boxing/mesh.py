@@ -46,9 +46,7 @@ class Mesh:
         self.rank = dist.get_rank()
         self._native = native or self.device.type == "cuda"
         self._timeout = timeout
-        self._deliver = (
-            deliver_in_batch if self._native else Mailboxes(dist.new_group(timeout=timeout, backend="gloo")).deliver
-        )
+        self._deliver = deliver_in_batch if self._native else Mailboxes(timeout).deliver
         self._stages = lru_cache(maxsize=4096)(self._prepare)
         self._group = cache(self._new_group)
         if self.device.type == "cuda":

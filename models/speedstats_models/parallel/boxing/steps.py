@@ -40,7 +40,7 @@ class Step(NamedTuple):
 def steps_from(layout: Layout, dims: Sequence[int], axes: Sequence[int], changes: Sequence[str]) -> Iterator[Step]:
     """Every valid step on some of `dims` that splits none but `axes`, and whose `kinds` are among `changes`."""
     choices = {"S": [Sbp("S", axis) for axis in axes], "B": [B], "P": [P]}
-    for before, after in changes:
+    for before, after in map(tuple, changes):
         alike = [dim for dim in dims if layout[dim].kind == before]
         for merged in (each for count in range(len(alike)) for each in combinations(alike, count + 1)):
             # An outer split cannot come or go while an inner one of the same axis stays: the inner pieces would move.
