@@ -1,5 +1,5 @@
 # The original "Speed stats" comment: OneFlow against PyTorch on ResNet50, alone and on two ranks.
-# On a CPU OneFlow is very slow; cut it down with, say, -o 'matrix.batch_size=[1]' -o budget=30s
+# On a CPU OneFlow is very slow; cut it down with, say, -o matrix.batch_size=1 --no-explain
 workload:
   model: resnet50
   input_shape: [3, 224, 224]
@@ -10,3 +10,4 @@ matrix:
 baseline: {name: PyTorch}
 candidates:
   - {name: OneFlow, framework: oneflow}
+budget: 60s  # the default grows with the step, which on a CPU would take hours

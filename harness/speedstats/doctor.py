@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from speedstats.errors import Exit
 from speedstats.measure.machine import choose_device, describe_machine, package_version
+from speedstats.measure.oneflow_env import describe_oneflow
 from speedstats.measure.run import run_suite
 from speedstats.suite.schema import Contender, Gate, Matrix, Settings, Suite
 from speedstats_models.contract.cache import cache_dir
@@ -26,8 +27,9 @@ def examine(seconds: float, echo: Callable[[str], None]) -> Exit:
 
     machine = describe_machine(choose_device("auto"), Settings())
     show("Python", f"{machine.python} on {machine.system}")
-    for name in ("speedstats", "torch", "torchvision", "numba", "oneflow"):
+    for name in ("speedstats", "torch", "torchvision", "numba"):
         show(name, package_version(name) or "not installed")
+    show("oneflow", describe_oneflow())
     show("CPU", f"{machine.cpu_name}, {machine.cores} cores, {machine.memory_mb / 1024:.0f} GiB")
     show("GPU", f"{machine.gpu_name}, driver {machine.gpu_driver}" if machine.gpu_name else "none")
     compiler = shutil.which(os.environ.get("CXX", "g++"))

@@ -22,7 +22,7 @@ PORTABLE = Path(__file__).with_name("portable.py")
 def oneflow_python():
     if python := find_oneflow():
         return python
-    refuse = pytest.fail if os.environ.get("SPEEDSTATS_REQUIRE_ONEFLOW") == "1" else pytest.skip
+    refuse = pytest.fail if os.environ.get("CI") else pytest.skip
     return refuse(f"OneFlow is not installed: {INSTALL_COMMAND}")
 
 

@@ -1,6 +1,7 @@
 """The installer, against a stand-in for uv. `.ci/run` runs it against the real one."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 
 from speedstats.cli import main
 from speedstats.measure import oneflow_env
+from speedstats.measure.process import NotTimedError, Parent
 
 FAKE_UV = """#!/bin/sh
 echo "$@" >> {log}
@@ -72,3 +74,23 @@ def test_a_developers_own_build_is_used_but_not_a_bare_source_folder(tmp_path):
     (tmp_path / "oneflow").mkdir()
     assert oneflow_env.find_oneflow({"PYTHONPATH": str(tmp_path)}) is None
     assert oneflow_env.find_oneflow({"PYTHONPATH": str(tmp_path / "python")}) == sys.executable
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"), [("echo a warning; echo 0.9.0", "0.9.0 in "), ("exit 1", "does not import")]
+)
+def test_doctor_asks_the_installed_environment(script, shown):
+    assert oneflow_env.INSTALL_COMMAND in oneflow_env.describe_oneflow()
+    python = speedstats("env", "install", "oneflow").stdout.strip()
+    Path(python).write_text(f"#!/bin/sh\n{script}\n")
+    assert oneflow_env.describe_oneflow().startswith(shown)
+    assert python in oneflow_env.describe_oneflow()
+
+
+def test_a_build_for_an_old_python_is_told_so(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 8, 18)")
+    with (
+        closing(Parent.start(None, {"PYTHONPATH": str(tmp_path)}, [], 60)) as parent,
+        pytest.raises(NotTimedError, match=r"needs Python 3\.10 or newer$"),
+    ):
+        parent.fork()

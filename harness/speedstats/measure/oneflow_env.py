@@ -43,6 +43,15 @@ def require_oneflow(variables: dict[str, str] | None = None) -> str:
     raise ConfigError(f"this needs OneFlow, which is not installed. Run:\n\n    {INSTALL_COMMAND}")
 
 
+def describe_oneflow() -> str:
+    """The OneFlow that a contender gets if it names no interpreter."""
+    if not (python := find_oneflow()):
+        return f"not installed; `{INSTALL_COMMAND}` does that"
+    if version := _output(python, "-c", "import oneflow; print(oneflow.__version__)"):
+        return f"{version.splitlines()[-1]} in {python}"
+    return f'does not import; `{python} -c "import oneflow"` shows why'
+
+
 def with_interpreters(suite: Suite) -> Suite:
     """The suite with a `python` for every OneFlow contender, and without the `optional` ones that have none."""
 

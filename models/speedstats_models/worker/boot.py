@@ -11,6 +11,8 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 if __name__ == "__main__":
+    if sys.version_info < (3, 10):  # noqa: UP036 (a contender's interpreter may be any)
+        sys.exit(f"{sys.executable} is Python {sys.version.split()[0]}; a worker needs Python 3.10 or newer")
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     package = Path(os.environ.pop("SPEEDSTATS_MODELS", here.parent))  # another revision's, when those are compared

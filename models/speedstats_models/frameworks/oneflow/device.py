@@ -36,6 +36,11 @@ def settings() -> dict[str, Any]:
     return {"oneflow": flow.__version__, "threads": _threads()}
 
 
+def build() -> str:
+    """A gate on a pull request must show that it timed that commit, and not an installed release."""
+    return f"version {flow.__version__}, commit {flow.__git_commit__}"
+
+
 def gpu_memory_mb() -> float:
     """What all processes together hold on this rank's GPU."""
     return float(flow._oneflow_internal.GetCUDAMemoryUsed())

@@ -83,6 +83,7 @@ class Training:
             proof=self._step.proof(),
             weights_digest=archives.weights_digest(self._job, map(device.as_array, self._step.model.parameters())),
             settings=device.settings(),
+            notes=[device.build()],
         )
 
     def _last_loss(self) -> float:
