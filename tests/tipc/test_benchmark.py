@@ -2,6 +2,8 @@ import json
 import re
 import subprocess
 import time
+from datetime import datetime
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -80,6 +82,21 @@ def test_a_bad_run_fails_and_leaves_no_speed(suite, no_reports, behaviour, words
     assert (run.exit_code, message in run.stderr, suite.speeds) == (3, True, {})
     assert " Run failed with command - Net - " in suite.status_lines[-1]
     assert read_result(suite.root / "out/result.json").comparisons[0].verdict == "error"
+
+
+def test_a_nightly_history_finds_the_framework_that_slowed_training(suite, no_reports, monkeypatch):
+    monkeypatch.setenv("PROFILING_TIMER_ONLY", "no")
+    nights = iter(datetime(2024, 1, day) for day in range(1, 9))
+    monkeypatch.setattr(results, "datetime", SimpleNamespace(now=lambda zone: next(nights).replace(tzinfo=zone)))
+    for version, rate in [("3.0.1", 100)] * 5 + [("3.1.7", 70)] * 3:
+        monkeypatch.setenv("frame_version", version)
+        suite.write(f"rate={rate}")
+        assert suite.benchmark(CASE, "--out", "tonight").exit_code == 0
+        assert speedstats("history", "add", "tonight").exit_code == 0
+    assert speedstats("report", "tonight", "--db", "speedstats-history.db", "--out", "report.html").exit_code == 0
+    assert re.search(r"paddle.{0,80}3\.0\.1.{0,80}3\.1\.7", (suite.root / "report.html").read_text(), re.DOTALL)
+    check = speedstats("history", "check")
+    assert (check.exit_code, "from 100.00 to 70.00 samples" in check.stdout) == (1, True)
 
 
 def test_later_cases_run_after_a_failure(suite, no_reports, monkeypatch):

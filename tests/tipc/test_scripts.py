@@ -71,6 +71,23 @@ def test_the_other_scripts_pass_their_status_on(script, repository):
     assert (run.returncode, "neither on PATH nor in .venv" in run.stderr) == (2, True)
 
 
+def test_the_manuals_first_commands_plan_to_static(script):
+    commands = re.findall(r"^bash test_tipc/(\w+)\.sh (test_tipc/.*)", (ROOT / "docs/tipc.md").read_text(), re.M)
+    for (name, arguments), size in zip(commands, ("N1C1", "N1C2"), strict=True):
+        run = script(name, *arguments.split(), "--dry-run")
+        assert (run.returncode, f"_ResNet50_bs8_fp32_DP_{size}_d2sT_log" in run.stdout) == (0, True)
+
+
+def test_chinese_and_spaces_in_names_under_the_c_locale(suite):
+    suite.write("say=训练", name=("model_name:Net", "model_name:模型 1"))
+    root = suite.root.rename(suite.root.with_name("我的 仓库"))
+    command = [sys.executable, "-m", "speedstats", "tipc", "benchmark", "net.txt", "benchmark_train"]
+    variables = os.environ | {"LC_ALL": "C", "LANG": "C"}
+    run = subprocess.run([*command, "dynamic_bs8_fp32_DP_N1C1"], cwd=root, env=variables, capture_output=True)
+    assert run.returncode == 0, run.stderr
+    assert json.loads((root / "index/我的 仓库_模型 1_bs8_fp32_DP_N1C1_speed").read_text())["ips"] == 100
+
+
 def test_prepare_does_not_pretend_to_fetch_a_suites_data(suite):
     assert speedstats("tipc", "prepare", suite.file, "benchmark_train").exit_code == 2
 

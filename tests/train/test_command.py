@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from click.testing import CliRunner
 
 from speedstats.cli import main
 from speedstats.errors import ConfigError
-from speedstats.suite.training import load_training
+from speedstats.suite.training import DataKeys, TrainingConfig, load_training
 from speedstats.training.folder import claim_folder
 
 
@@ -125,3 +126,9 @@ def test_the_trainers_errors_are_one_line(config, override, status, message):
     found, _, errors = finish(start(*arguments(config, override)))
     assert (found, errors.count("\n")) == (status, 1)
     assert message in errors
+
+
+def test_every_key_is_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs/training.md").read_text(encoding="utf-8")
+    keys = {*TrainingConfig.model_fields, *(f"data.{key}" for key in DataKeys.model_fields)} - {"data"}
+    assert [key for key in keys if f"`{key}`" not in manual] == []

@@ -25,7 +25,7 @@ from speedstats_reports.outputs import write_outputs, write_progress
 from speedstats_reports.result import Case, Comparison, Gate, Result
 from speedstats_reports.text import one_line
 
-_NO_INTERVAL = "one run a side gives no interval, so this is no verdict; `speedstats run` gives one"
+_NO_INTERVAL = "one run a side gives no interval, so this is no verdict"
 _ALONE = "timed once, with nothing to compare it with"
 _MUST_MATCH = ("device", "device_name", "commit", "trainer", "model_commit", "frame_version", "frame_commit")
 
@@ -76,6 +76,9 @@ class Results:
 
     def add(self, case: BenchmarkCase, speed: dict[str, Any]) -> None:
         mode, unit = case.run.mode, speed["speed_unit"]
+        if not self._ours:  # so that a history can show them beside a change
+            framework = {"paddle": speed["frame_version"], "paddle commit": speed["frame_commit"]}
+            self._result.environment.packages.update({name: text for name, text in framework.items() if text})
         samples = case.params.batch_size * case.params.size.cards
         fields = {"candidate_ms": 1000 * samples / speed["ips_over_time"], "reason": _ALONE}
         notes = list(speed["notes"])
