@@ -172,6 +172,12 @@ def test_grad_scaler_with_overflow_on_the_first_step(device, rule, unscale_first
     assert scaler.get_scale() == 2**14
 
 
+def test_a_rate_in_float64_that_is_converted_for_each_step(device):
+    twins = Twins(device, "sgd", momentum=0.9)
+    twins.fused.param_groups[0]["lr"] = torch.tensor(0.1, dtype=torch.float64)
+    twins.train(20)
+
+
 def test_closure_and_stale_graph():
     param = torch.ones(3, requires_grad=True)
     earlier = param.square().sum()

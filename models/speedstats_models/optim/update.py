@@ -72,7 +72,8 @@ def update(how: Update, columns: Columns) -> None:
     params, tensors = columns["parameter"], list(chain.from_iterable(columns.values()))
     key = None if backends.is_traced(params[0]) else (len(params), len(tensors), params[0].shape, *columns)
     if key is not None and key in _guards and _guards[key].check(*tensors):
-        optimizer_launch.bind_step(*how.arguments(columns))()
+        arguments = how.arguments(columns)  # a converted hyperparameter must outlive the launch
+        optimizer_launch.bind_step(*arguments)()
         torch.autograd.graph.increment_version(params)
         return
     parts = _by_device_and_dtype(columns)
