@@ -134,6 +134,13 @@ def test_other_convolutions_stay_with_torch(options):
     assert check((2, 4, 6, 6), 8, 3, **options) == []
 
 
+def test_a_stride_of_one_number():
+    assert check((2, 4, 6, 6), 8, 3, stride=(2,)) == []
+    layer = conv.Conv2d(4, 8, 3)
+    layer.stride = 2
+    assert layer(torch.randn(1, 4, 7, 7)).shape == (1, 8, 3, 3)
+
+
 def test_other_inputs_stay_with_torch():
     layer = conv.Conv2d(4, 8, 3)
     kernel_log.drain()

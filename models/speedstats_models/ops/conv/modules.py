@@ -32,8 +32,8 @@ class Conv2d(nn.Conv2d):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         if isinstance(self.padding, str) or self.padding_mode != "zeros" or not self._applies(input, weight):
             return super()._conv_forward(input, weight, bias)
-        layout = [*self.stride, *self.padding, *self.dilation]
-        if not _fits(input, weight.shape[2:], layout):
+        layout = [*_pair(self.stride), *_pair(self.padding), *_pair(self.dilation)]
+        if len(layout) != 6 or not _fits(input, weight.shape[2:], layout):
             return super()._conv_forward(input, weight, bias)
         if self.groups == 1 and input.shape[1] < _FEW_CHANNELS and layout[3]:
             input = functional.pad(input, (layout[3], layout[3]))  # see `geometry.dense_walk`
