@@ -2,7 +2,9 @@
 
 import copy
 import random
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -222,6 +224,64 @@ def test_a_change_before_or_after_fusing(name, before):
     CHANGES[name](model)
     CHANGES[name](stock)
     assert_same(fuse(model) if before else model, stock)
+
+
+OFFSET = 0.0
+
+
+class Tunable(Block):
+    power = 1
+
+    def __init__(self):
+        super().__init__()
+        self.gains, self.config, self.squash, self._level = [1.0], SimpleNamespace(gain=1.0), torch.tanh, 0.0
+        self.register_parameter("gamma", None)
+
+    @property
+    def level(self):
+        return self._level
+
+    def forward(self, x):
+        y = self.squash(self.relu(self.bn(self.conv(x)))) * self.gains[0] * self.config.gain * self.conv.dilation[0]
+        return (y if self.gamma is None else y * self.gamma) ** self.power + OFFSET + self.level
+
+
+FROZEN_BY_A_TRACE = {
+    "list": lambda block, _: block.gains.insert(0, 2.0),
+    "object": lambda block, _: setattr(block.config, "gain", 2.0),
+    "function": lambda block, _: setattr(block, "squash", torch.sigmoid),
+    "parameter": lambda block, _: setattr(block, "gamma", nn.Parameter(torch.tensor(2.0))),
+    "property": lambda block, _: setattr(block, "_level", 2.0),
+    "child": lambda block, _: setattr(block.conv, "dilation", (2, 2)),
+    "class": lambda _, patch: patch.setattr(Tunable, "power", 2),
+    "global": lambda _, patch: patch.setitem(globals(), "OFFSET", 2.0),
+}
+
+
+@pytest.mark.parametrize("name", FROZEN_BY_A_TRACE)
+def test_a_value_that_changes_after_fusing(name, monkeypatch):
+    model, stock = both(Tunable())
+    assert model.fusion_report.fused == {"bn": "bn+relu"}
+    for each in (model, stock):
+        FROZEN_BY_A_TRACE[name](each, monkeypatch)
+    assert_same(model, stock)
+
+
+def test_torch_compile_follows_those_values(monkeypatch):
+    model, stock = both(Tunable())
+    compiled, x = torch.compile(model, fullgraph=True, backend="eager"), torch.randn(2, 4, 5, 5)
+    with monkeypatch.context() as patch:
+        patch.setattr(nn.ReLU, "forward", None)  # it has been taken in
+        output = compiled(x)
+    torch.testing.assert_close(output, stock(x))
+    monkeypatch.setitem(globals(), "OFFSET", 2.0)
+    torch.testing.assert_close(compiled(x), stock(x))
+
+
+def test_a_numpy_value_is_not_frozen():
+    block = Block()
+    block.gain = np.float64(2)
+    assert "NumPy value gain" in fuse(block).fusion_report.left_alone[""]
 
 
 def test_the_report_says_why():

@@ -98,6 +98,20 @@ def test_a_parameter_without_a_gradient_and_an_output_of_several_parts(device, o
     assert assert_like_eager(GraphStep, script, device, optimizer, model=Spare, fused=fused).model.seen == 5
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(24, 4, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(x.view(-1, 8, 24))[0][:, -1]
+
+
+@on_each_device
+def test_an_lstm(device):
+    assert_like_eager(GraphStep, train, device, model=Recurrent)
+
+
 def changing(change):
     class Changing(Net):
         calls = 0
@@ -116,6 +130,7 @@ def changing(change):
         (lambda net, x: x * x.max().item() if net.bn.num_batches_tracked.item() else x, "branch on a tensor"),
         (lambda net, x: x * random.random(), "random numbers"),
         (lambda net, x: setattr(net, "calls", net.calls + 1) or x, "Changing.calls"),
+        (lambda net, x: setattr(net.fc.weight, "data", net.fc.weight.data / 2) or x, "a tensor's .data"),
         (lambda net, x: setattr(net.bn, "running_mean", net.bn.running_mean + 1) or x, "running_mean"),
     ],
 )
@@ -143,6 +158,7 @@ class Tangled(nn.Module):
         y = self.norms[1](self.shared(x)) + x
         z = self.norms[2](self.side(x))
         z[:, :8].mul_(2)
+        y.transpose_(2, 3)
         y = torch.relu(self.norms[3](self.shared(nn.functional.silu(y))) + self.side(z.transpose(2, 3)))
         return self.fc(torch.cat([self.pool(y), self.down(x)], 1).flatten(2).mean(2))
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from torch import Tensor, fx, nn
 
 from speedstats_models.fusion import source
+from speedstats_models.fusion.assumptions import Assumption, assume
 from speedstats_models.fusion.norms import is_customized, is_norm, is_norm_act, original_class
 from speedstats_models.fusion.patterns import Rewriter
 from speedstats_models.fusion.tracing import Trace, UntraceableError
 
-_PLAIN = (bool, int, float, str, type(None))
 # They fail, or mean something else, on a channels-last tensor. Only the first two can be rewritten.
 _VIEWS = frozenset({"view", "view_as"})
 _RAW_LAYOUT = frozenset({"as_strided", "data_ptr", "view_as_complex", "untyped_storage"})
@@ -20,27 +20,6 @@ class Held(NamedTuple):
     """The `self` of a traced forward."""
 
     module: nn.Module
-
-
-class Assumption(NamedTuple):
-    """What a trace took for granted about one module whose call it replaced."""
-
-    path: tuple[str, ...]
-    kind: type
-    attributes: tuple[tuple[str, Any], ...]
-    children: tuple[str, ...] | None  # None where they do not matter
-
-    def holds(self, root: Any) -> bool:
-        module = root
-        for name in self.path:
-            module = module._modules.get(name)
-            if module is None:
-                return False
-        if self.path and (original_class(module) is not self.kind or is_customized(module)):
-            return False
-        if self.children is not None and _children(module) != self.children:
-            return False
-        return all(getattr(module, name, None) == value for name, value in self.attributes)
 
 
 class Plan(NamedTuple):
@@ -61,10 +40,6 @@ class Analysis(NamedTuple):
     ends_in_norm: bool = False
     any_layout: bool = True
     refusal: str | None = None
-
-
-def _children(module: nn.Module) -> tuple[str, ...]:
-    return tuple([name for name, child in module._modules.items() if child is not None])
 
 
 class Planner:
@@ -118,7 +93,7 @@ class Planner:
         patterns = rewriter.patterns | {norm: "bn" for norm in rewriter.alone if is_norm_act(norm)}
         replaced = {*trace.inlined, *rewriter.absorbed, *rewriter.patterns, *rewriter.alone}
         assumptions = tuple(
-            _assume(name, part, entered=part in trace.inlined)
+            assume(name, part, entered=part in trace.inlined)
             for name, part in module.named_modules(remove_duplicate=False)
             if part in replaced
         )
@@ -134,16 +109,6 @@ def _called_children(module: nn.Module) -> list[nn.Module]:
         for child in module.children()
         for called in (_called_children(child) if type(child) in containers else [child])
     ]
-
-
-def _assume(name: str, module: nn.Module, entered: bool) -> Assumption:
-    """Only attributes that the traced code names can have been frozen into it."""
-    names = {"activation"} if is_norm(module) else set()
-    if entered and not is_norm_act(module):
-        names = set(source.read(original_class(module)).names)
-    attributes = tuple((key, value) for key, value in vars(module).items() if key in names and type(value) in _PLAIN)
-    path = tuple(name.split(".")) if name else ()
-    return Assumption(path, original_class(module), attributes, _children(module) if entered else None)
 
 
 def _compiled(graph: fx.Graph) -> Callable[..., Any]:

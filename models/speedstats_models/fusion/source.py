@@ -8,6 +8,8 @@ from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from speedstats_models.python_state import with_nested
+
 # Their result differs from call to call, or their effect is lost in a trace.
 _UNTRACED = frozenset(
     {"print", "random", "time", "setattr", "autocast", "is_autocast_enabled", "is_grad_enabled", "is_tensor"}
@@ -30,7 +32,7 @@ def read(module_class: type[Any]) -> Source:
     names: set[str] = set()
     hazards: list[str] = []
     for function in functions:
-        for code in _with_nested(function.__code__):
+        for code in with_nested(function.__code__):
             names.update(code.co_names)
             hazards += _hazards(code)
             functions += [f for f in _named(code.co_names, module_class, function.__globals__) if f not in functions]
@@ -43,6 +45,8 @@ def _named(names: Any, module_class: type[Any], namespace: dict[str, Any]) -> It
     for table in (namespace, *imported, *map(vars, module_class.__mro__)):
         for name in names:
             found: Callable[..., Any] | None = getattr(table.get(name), "__func__", table.get(name))
+            if isinstance(found, property):
+                found = found.fget
             if isinstance(found, FunctionType):
                 found = inspect.unwrap(found)
             if isinstance(found, FunctionType) and not _is_trusted(found):
@@ -53,13 +57,6 @@ def _is_trusted(function: FunctionType) -> bool:
     return (function.__module__ or "").partition(".")[0] in ("torch", "speedstats_models") and (
         not function.__module__.startswith("speedstats_models.nets")
     )
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
 
 
 def _hazards(code: CodeType) -> Iterator[str]:

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from speedstats_models.contract.errors import ModeError
 from speedstats_models.modes import memory, passes
+from speedstats_models.modes.lowering import op_name
 from speedstats_models.modes.program import Program
 from speedstats_models.modes.step import Outcome
 
@@ -32,10 +33,12 @@ class CpuGraph:
         passes.normalize_again(module)
         self._arena: memory.Arena = sibling._arena if sibling else memory.Arena()
         self._program = Program(module, self._arena)
+        # oneDNN's LSTM keeps what its backward pass needs only in grad mode. No tensor here requires a gradient.
+        self._grad_mode = any(op_name(node) == "aten::mkldnn_rnn_layer_backward" for node in module.graph.nodes)
         self.description = f"a traced graph of {len(self._program)} calls"
 
     def __call__(self, *batch: Tensor) -> Outcome:
-        with torch.no_grad():
+        with torch.set_grad_enabled(self._grad_mode):
             results = [value.clone() if isinstance(value, Tensor) else value for value in self._program(*batch)]
         outcome: Outcome = tree_unflatten(results, self._structure)
         return outcome

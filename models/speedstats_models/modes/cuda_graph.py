@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from speedstats_models.contract.errors import ModeError
 from speedstats_models.modes.step import Outcome
 
 WARM_UP_STEPS = 3  # cuDNN picks its algorithms, and kernels compile and load, none of which a capture allows
+_WAITS = "graph mode cannot capture this step; it must not wait for the GPU, as `.item()` or a branch on a tensor does"
 
 
 class CudaGraph:
@@ -21,10 +24,11 @@ class CudaGraph:
         train: Callable[..., Outcome],
         batch: list[Tensor],
         state: list[Tensor],
+        device: torch.device,
         sibling: "CudaGraph | None",
     ) -> None:
         """`state` is all that a step changes. A `sibling` lends its memory: the two never run at once."""
-        self._device = batch[0].device
+        self._device = device
         self._batch = [tensor.detach().clone() for tensor in batch]
         self._state = state  # the graph holds bare addresses
         with torch.cuda.device(self._device):
@@ -33,7 +37,9 @@ class CudaGraph:
                 self._stream.wait_stream(torch.cuda.current_stream())
                 try:
                     with torch.cuda.stream(self._stream):
-                        for _ in range(WARM_UP_STEPS):
+                        with NoWaiting(device):
+                            train(*self._batch)
+                        for _ in range(WARM_UP_STEPS - 1):
                             train(*self._batch)
                 finally:
                     torch.cuda.current_stream().wait_stream(self._stream)
@@ -43,6 +49,7 @@ class CudaGraph:
                 # "thread_local" lets a data loader's thread go on pinning memory meanwhile. The outer context puts the
                 # caller's stream back, which `torch.cuda.graph` omits after a failed capture.
                 with (
+                    _own_cublas_workspace(),
                     torch.cuda.stream(self._stream),
                     torch.cuda.graph(self._graph, pool, self._stream, capture_error_mode="thread_local"),
                 ):
@@ -50,10 +57,7 @@ class CudaGraph:
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:  # the same step has just run uncaptured
-                raise ModeError(
-                    "graph mode cannot capture this step; it must not wait for the GPU, as `.item()` or a branch on a "
-                    f"tensor does: {error.__context__ or error}"
-                ) from error
+                raise ModeError(f"{_WAITS}: {error.__context__ or error}") from error
 
     def __call__(self, *batch: Tensor) -> Outcome:
         with torch.cuda.device(self._device), torch.no_grad():
@@ -62,6 +66,32 @@ class CudaGraph:
             self._graph.replay()
             outcome: Outcome = tree_map_only(Tensor, Tensor.clone, self._outcome)  # the next replay overwrites it
         return outcome
+
+
+class NoWaiting(TorchDispatchMode):
+    """Refuses the usual ways to read a value ahead of the capture: a failed one can leave CUDA's random generator and
+    allocator unusable for the rest of the process."""
+
+    def __init__(self, device: torch.device) -> None:
+        TorchDispatchMode.__init__(self)
+        self._device = device
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        reads = torch.Tag.data_dependent_output in func.tags or func is torch.ops.aten.nonzero.default
+        if reads and any(isinstance(arg, Tensor) and arg.device == self._device for arg in tree_leaves(args)):
+            raise ModeError(f"{_WAITS}: {func}")
+        return func(*args, **kwargs or {})
+
+
+@contextmanager
+def _own_cublas_workspace() -> Iterator[None]:
+    """Puts it in the graph's pool. Torch keeps one for each stream, and frees it with any graph of that stream, while
+    the others still hold its address."""
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 @contextmanager

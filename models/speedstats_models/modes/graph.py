@@ -1,29 +1,35 @@
 """`graph`: the whole step is built once, then replayed."""
 
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_map_only
+from torch import Tensor
+from torch.nn.modules import module as torch_module
+from torch.utils._pytree import tree_flatten, tree_map, tree_map_only
 
-from speedstats_models.contract.errors import UnsupportedError
-from speedstats_models.modes import host_state
+from speedstats_models.contract.errors import ModeError, UnsupportedError
 from speedstats_models.modes.cpu_graph import CpuGraph
 from speedstats_models.modes.cuda_graph import CudaGraph
+from speedstats_models.modes.host_state import Snapshot
 from speedstats_models.modes.schedule import Hyperparameters
 from speedstats_models.modes.step import Outcome, Step
-from speedstats_models.modes.updates import for_graph
+from speedstats_models.modes.updates import for_graph, step_hooks
+from speedstats_models.python_state import PLAIN
 
 KEPT_GRAPHS = 8
+_GLOBAL_HOOKS = tuple(
+    getattr(torch_module, f"_global_{kind}_hooks") for kind in ("forward", "forward_pre", "backward", "backward_pre")
+)
 
 
 class GraphStep(Step):
     """A step that is one CUDA graph on a GPU, and one traced graph on a CPU.
 
-    A graph holds for one input shape and one setting of the model (`train()` or `eval()`, frozen weights, dropout
-    rates); each new one gets a graph of its own. Building does not train the model. Gradients live inside the graph,
-    so `.grad` is None between steps.
+    A graph holds for one input shape and one setting of the Python around it (`train()` or `eval()`, frozen weights,
+    hooks, a number that the loss reads); each new one gets a graph of its own. Building does not train the model.
+    Gradients live inside the graph, so `.grad` is None between steps.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -34,9 +40,14 @@ class GraphStep(Step):
         self._update = for_graph(self.optimizer)
         self._hyperparameters = Hyperparameters(self.optimizer, self.device)
         self._graphs: dict[Hashable, Callable[..., Outcome]] = {}  # the least recently used first
-        self._addresses: list[tuple[int, int]] = []
+        self._snapshot: Snapshot | None = None
         self._built = 0
+        self._built_in_a_row = 0
         self._description = ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds graphs of its own."""
+        return vars(self) | {"_graphs": {}, "_snapshot": None}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
@@ -46,57 +57,59 @@ class GraphStep(Step):
         return f"{self._steps} steps replayed {self._description} ({self._built} built)"
 
     def _run(self, inputs: Tensor, labels: Tensor) -> Outcome:
-        modules = host_state.walk([self.model, self.loss_fn])
-        tensors = self._tensors(modules)
-        if _addresses(tensors) != self._addresses:  # as after an optimizer's `load_state_dict`
-            self._graphs.clear()
         leaves, structure = tree_flatten((inputs, labels))
         batch = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        key = (
-            structure,
-            *(_layout(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves),
-            tuple([weight.requires_grad for group in self.optimizer.param_groups for weight in group["params"]]),
-            host_state.settings(modules),
-            torch.get_num_threads(),
-            self._hyperparameters.frozen(),
-        )
-        graph = self._graphs.pop(key, None) or self._build(modules, (inputs, labels), batch)
-        self._graphs[key] = graph
+        setting = (structure, *map(_form, leaves), torch.get_num_threads(), self._hyperparameters.frozen())
+        graph = self._graphs.pop((self._host(), setting), None)
+        self._built_in_a_row = 0 if graph else self._built_in_a_row + 1
+        graph = graph or self._build((inputs, labels), batch)
+        self._graphs[self._snapshot, setting] = graph
         if len(self._graphs) > KEPT_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
         self._hyperparameters.refresh()
         return graph(*batch)
 
-    def _tensors(self, modules: list[nn.Module]) -> list[Tensor]:
-        """Every tensor that outlives a step."""
-        found = host_state.tensors(modules)
-        found += [weight for group in self.optimizer.param_groups for weight in group["params"]]
-        found += [item for state in self.optimizer.state.values() for item in state.values() if type(item) is Tensor]
-        return found + [item for item in vars(self._scaler).values() if type(item) is Tensor]
+    def _host(self) -> Snapshot:
+        """All that a step reads beside its batch and its hyperparameters, as it is now."""
+        parts = [self.optimizer.state, *(group["params"] for group in self.optimizer.param_groups)]
+        parts += [*step_hooks(self.optimizer), *_GLOBAL_HOOKS]
+        parts += [value for value in vars(self._scaler).values() if isinstance(value, Tensor)]
+        roots = {"model": self.model, "loss_fn": self.loss_fn, "backward": self._backward}
+        roots |= {f"part {index} of the step": part for index, part in enumerate(parts)}
+        if self._snapshot is None or not self._snapshot.is_current(roots):
+            before, self._snapshot = self._snapshot, Snapshot(roots)
+            if before is None or before.addresses != self._snapshot.addresses:
+                self._graphs.clear()  # they would keep the old tensors alive
+        return self._snapshot
 
-    def _build(self, modules: list[nn.Module], example: tuple[Any, Any], batch: list[Tensor]) -> CpuGraph | CudaGraph:
+    def _build(self, example: tuple[Any, Any], batch: list[Tensor]) -> CpuGraph | CudaGraph:
         """`batch` lists the tensors of `example`, the inputs and labels. The graph takes such a list."""
+        if self._built_in_a_row == 2 * KEPT_GRAPHS:
+            warnings.warn(
+                f"GraphStep has built a graph in each of the last {self._built_in_a_row} steps, which is slow. Keep "
+                "the batch's shape steady, and pass what changes as a tensor in the batch, or update a tensor in place",
+                stacklevel=4,
+            )
         self._update.init_state()
         self._scaler.scale(torch.zeros((), device=self.device))  # creates the scaler's tensors
-        tensors = self._tensors(modules)
-        if _addresses(tensors) != self._addresses:
-            self._graphs.clear()
-            self._addresses = _addresses(tensors)
+        host = self._host()
 
         def train(*batch: Tensor) -> Outcome:
             given = iter(batch)
             inputs, labels = tree_map_only(Tensor, lambda _: next(given), example)
             try:
-                _drop_gradients(tensors)
-                return self._train(inputs, labels, self._update)
+                _drop_gradients(host.tensors)
+                loss, output = self._train(inputs, labels, self._update)
             finally:
-                _drop_gradients(tensors)
+                _drop_gradients(host.tensors)
+            # A replay cannot fill in the tensors inside any other object.
+            return loss, tree_map(lambda leaf: leaf if isinstance(leaf, (Tensor, *PLAIN)) else None, output)
 
         graph: CpuGraph | CudaGraph
         sibling: Any = next(iter(self._graphs.values()), None)
-        with self._hyperparameters.on_device(), host_state.unchanged(modules):
+        with self._hyperparameters.on_device(), host.unchanged():
             if self.device.type == "cuda":
-                graph = CudaGraph(train, batch, tensors, sibling)
+                graph = CudaGraph(train, batch, host.tensors, self.device, sibling)
             else:
                 graph = CpuGraph(train, batch, sibling)
         self._built += 1
@@ -104,12 +117,19 @@ class GraphStep(Step):
         return graph
 
 
-def _layout(tensor: Tensor) -> Hashable:
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
-
-
-def _addresses(tensors: list[Tensor]) -> list[tuple[int, int]]:
-    return [(id(tensor), tensor.data_ptr()) for tensor in tensors]
+def _form(leaf: Any) -> Hashable:
+    """What a graph takes for granted about one part of a batch."""
+    if isinstance(leaf, PLAIN):
+        return type(leaf), leaf
+    if not isinstance(leaf, Tensor):
+        raise ModeError(
+            f"graph mode cannot see the tensors in a {type(leaf).__name__}; pass them in tuples, lists and dicts"
+        )
+    if leaf.requires_grad:
+        raise ModeError(
+            "graph mode cannot send a gradient back to its inputs or labels; detach them, or compute them in the model"
+        )
+    return leaf.shape, leaf.stride(), leaf.dtype, leaf.device
 
 
 def _drop_gradients(tensors: list[Tensor]) -> None:

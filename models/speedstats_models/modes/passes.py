@@ -25,11 +25,14 @@ def drop_bookkeeping(graph: fx.Graph) -> None:
         elif op_name(node).startswith("profiler::"):
             graph.erase_node(node)
         elif op_name(node) and torch.Tag.inplace_view in node.target.tags:
-            twin = getattr(getattr(_aten, node.target._opname.rstrip("_"), None), node.target._overloadname, None)
-            node.target = twin if twin is not None and twin.is_view else node.target
+            node.target, node.args = _on_an_alias, (node.target, *node.args)
     first = next(node for node in graph.nodes if node.op != "placeholder").prev
     for node in graph.find_nodes(op="get_attr"):
         first.append(node)
+
+
+def _on_an_alias(op: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    return op(tensor.detach(), *args, **kwargs)
 
 
 def update_early(graph: fx.Graph) -> None:
@@ -77,7 +80,8 @@ def accumulate_in_place(graph: fx.Graph) -> None:
         }
         (kept,), (merged,) = other.meta["memory"], total.meta["memory"]
         spent = all(node is total or node < conv for node in uses[kept])
-        if len(forms) == 1 and spent and op_name(uses[kept][0]) in LOWERINGS:
+        maker = other.all_input_nodes[0] if other.target is getitem else other
+        if len(forms) == 1 and spent and op_name(maker) in LOWERINGS:
             conv.kwargs, conv.meta["memory"] = {"onto": other}, [kept]
             total.replace_all_uses_with(conv)
             graph.erase_node(total)

@@ -37,7 +37,7 @@ class Step(ABC):
         backward: Callable[[Tensor], None] = Tensor.backward,
     ) -> None:
         self._backward = backward
-        self.model, self.loss_fn, self.optimizer, self.scheduler = model, loss_fn, optimizer, scheduler
+        self.model, self.loss_fn, self._optimizer, self.scheduler = model, loss_fn, optimizer, scheduler
         self.output: Any = None
         self.device: torch.device = optimizer.param_groups[0]["params"][0].device
         owned = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
@@ -47,6 +47,11 @@ class Step(ABC):
         scaled = self._precision.dtype == torch.float16
         self._scaler = torch.amp.GradScaler(self.device.type, init_scale=loss_scale, enabled=scaled)
         self._steps = 0
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Another optimizer needs another step."""
+        return self._optimizer
 
     def __call__(self, inputs: Any, labels: Any) -> Tensor:
         loss, self.output = self._run(inputs, labels)
@@ -90,6 +95,8 @@ class Step(ABC):
                 output = self._forward(inputs)
                 loss = self.loss_fn(output, labels)
             self._backward(self._scaler.scale(loss))
+        if self.optimizer._optimizer_step_pre_hooks:  # one that clips must see the true gradients
+            self._scaler.unscale_(optimizer)
         self._scaler.step(optimizer)
         self._scaler.update()
         return loss.detach(), tree_map_only(Tensor, Tensor.detach, output)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from speedstats_models.contract.errors import UnsupportedError
 
@@ -29,6 +30,12 @@ def for_graph(optimizer: Optimizer) -> Any:
         f"graph mode cannot hold {type(optimizer).__name__}; use FusedSGD, FusedAdam or torch's SGD, Adam or AdamW, "
         "or else another mode"
     )
+
+
+def step_hooks(optimizer: Optimizer) -> list[Any]:
+    """The tables of hooks that run around its `step()`."""
+    own = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
+    return [*own, _global_optimizer_pre_hooks, _global_optimizer_post_hooks]
 
 
 class _Update(ABC):
@@ -51,8 +58,11 @@ class _Update(ABC):
                 if weight.requires_grad:
                     self._init(group, weight, self._optimizer.state[weight])
 
-    @torch.no_grad()
     def step(self) -> None:
+        Optimizer.profile_hook_step(self._step)(self._optimizer)  # which runs the hooks
+
+    @torch.no_grad()
+    def _step(self, _optimizer: Optimizer) -> None:
         for group in self.param_groups:
             weights = [weight for weight in group["params"] if weight.grad is not None]
             if not weights:
@@ -60,6 +70,7 @@ class _Update(ABC):
             grads = [weight.grad for weight in weights]
             if (scale := getattr(self, "grad_scale", None)) is not None:
                 torch._foreach_div_(grads, scale)
+            if hasattr(self, "found_inf"):
                 for grad in grads:
                     grad.nan_to_num_(0.0, 0.0, 0.0)
             if group["maximize"]:
