@@ -11,7 +11,7 @@ workload:
 matrix:
   batch_size: [4]
 
-# Only `run` needs these two.
+# Only `run` needs these two. `compare` and `bisect` time each contender against itself, so delete any you do not use.
 baseline: {name: PyTorch}
 candidates:
   - {name: Fused, ops: fused}
@@ -20,3 +20,4 @@ candidates:
 gate: {min_relative_speed: 0.98}  # fails when clearly more than 2% slower
 # budget: 60s                     # the most timed work for one comparison
 # setup: [python, setup.py, build_ext, --inplace]  # builds each revision, in its own temporary worktree
+# data: [data]                    # files that git does not track, but that each revision must see

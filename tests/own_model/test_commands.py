@@ -1,8 +1,10 @@
 """`--model`, `--input-shape` and `speedstats init`."""
 
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -13,6 +15,9 @@ from speedstats.revisions.suites import read_suite
 from speedstats.suite.load import load_suite
 from speedstats.suite.starter import SUITE_FILE, WORKFLOW_FILE
 from tests.reports.programs import git, program
+from tests.revisions.conftest import Repo
+
+QUICKLY = ["-o", "budget=100ms", "-o", "gate.min_relative_speed=1e-9"]
 
 
 def speedstats(*arguments):
@@ -33,11 +38,23 @@ def project(tmp_path, monkeypatch):
 
 
 def test_a_model_runs_without_a_suite_and_imports_from_its_repository(tmp_path):
-    quickly = ["-o", "candidates={name: again}", "-o", "budget=100ms", "-o", "gate.min_relative_speed=1e-9"]
+    quickly = ["-o", "candidates={name: again}", *QUICKLY]
     ran = speedstats("run", "--model", "my nets: #1/net.py:build", "--input-shape", "2X5", "--out", "out", *quickly)
     assert ran.exit_code == 0, ran.output
     (comparison,) = json.loads((tmp_path / "out/result.json").read_text())["comparisons"]
     assert (comparison["workload"], comparison["input_shape"]) == ("net.py:build", [2, 5])
+
+
+def test_the_manuals_factory_is_checked_and_timed_by_the_manuals_commands(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/own-model.md").read_text(encoding="utf-8")
+    repo = Repo(tmp_path / "project")
+    repo.commit({"net.py": re.findall("```python\n(.*?)```", manual, re.DOTALL)[0]})
+    commands = {line.split()[1]: line.split()[1:] for line in re.findall("^speedstats .*", manual, re.MULTILINE)}
+    with pytest.MonkeyPatch.context() as inside:
+        inside.chdir(repo.root)
+        assert speedstats(*commands["init"]).exit_code == 0
+        ran = repo.speedstats(*commands["compare"], *QUICKLY, "-o", "candidates=null", "-o", "settings.threads=1")
+    assert (ran.status, ran["PyTorch"]["numerics"]) == (0, "agree"), ran.stdout
 
 
 def test_compare_takes_a_model_alone_as_one_plain_contender(tmp_path):
