@@ -27,9 +27,14 @@ def top_causes(explanation: Explanation) -> list[tuple[str, str]]:
 
 def caveats(explanation: Explanation) -> list[str]:
     if explanation.failure:
-        first, *rest = explanation.failure.splitlines()
-        return [" ".join(["not profiled:", first, *rest[-1:]])]  # a worker's last output ends in its exception
+        return [f"not profiled: {gist(explanation.failure)}"]
     return ["no cause stands out from the noise"] * (not explanation.causes) + explanation.notes
+
+
+def gist(reason: str) -> str:
+    """Its first and last lines: a worker's last output ends in its exception."""
+    first, *rest = reason.splitlines()
+    return " ".join([first, *rest[-1:]])
 
 
 def place(cause: Cause) -> str:

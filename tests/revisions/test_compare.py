@@ -90,11 +90,13 @@ def test_data_is_lent_beside_each_revisions_own_files(repo):
     repo.write({"src/shop/timing.py": reader, "ignored/own": "1"})
     repo.git("add", "--force", "ignored/own")
     repo.commit()
-    repo.write({"ignored/own": "2", "ignored/big": "4", "loose/set": "8"})
+    repo.write({"ignored/own": "2", "ignored/big": "4", "loose/set": "8", "loose/inner/file": ""})
+    (repo.root / "loose/inner/dangling").symlink_to("nowhere")
     before = repo.snapshot()
     ran = repo.speedstats("compare", "HEAD")
     assert (ran.status, "the suite's `data` lends it more" in ran["head"]["reason"]) == (3, True)
-    assert found(repo.speedstats("compare", "HEAD", "-o", "data=[ignored, loose]")) == [13, 14]
+    assert found(repo.speedstats("compare", "HEAD", "-o", "data=[ignored, loose, loose/inner]")) == [13, 14]
+    assert (repo.root / "loose/inner/dangling").readlink() == Path("nowhere")
     assert repo.snapshot() == before
 
 

@@ -85,6 +85,17 @@ def test_a_python_that_the_workload_starts_has_its_revision(repo, site):
     assert found(repo.speedstats("compare", "HEAD~", "HEAD", "-o", "workload.step=child.py:make")) == [1, 2]
 
 
+def test_setup_can_give_each_revision_an_environment(repo, site):
+    build = f"""\
+import shutil, venv
+venv.create("ignored/env", symlinks=True)
+shutil.copy("lib/shop/timing.py", "{site.relative_to(repo.root)}/dependency.py")
+"""
+    repo.write({"pinned.py": BENCH.replace("from shop import timing", "import dependency as timing")})
+    options = ("-o", "workload.step=pinned.py:make", "-o", f"setup={json.dumps(['python', '-c', build])}")
+    assert found(repo.speedstats("compare", "HEAD~", "HEAD", *options)) == [1, 2]
+
+
 def test_code_that_was_imported_before_the_fork(repo, site):
     (site / "shop.pth").write_text(str(repo.root / "lib"))
     (site / "plugin.py").write_text("import shop.timing")

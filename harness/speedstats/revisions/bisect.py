@@ -15,7 +15,7 @@ from speedstats.suite.shards import plan_work
 from speedstats.verdict.explanation import Explain
 from speedstats_reports import text
 from speedstats_reports.result import Case, Comparison
-from speedstats_reports.why import why_lines
+from speedstats_reports.why import gist, why_lines
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,14 @@ class _Gauge:
         bench = replace(self.bench, suite=suite, explain=explain, progress=Progress(quiet=True))
         self.bench.progress.say(f"timing {self.repository.title(head)} against {text.short_commit(base)}: {self.label}")
         (comparison,) = self.checkouts.measure(bench, self.case, self.contender, base, head)
-        self.bench.progress.say(f"  {_reading(comparison)}")
+        self.bench.progress.say(f"  {gist(_reading(comparison))}")
         return comparison
 
     def measure(self, base: str, head: str, threshold: float, confirming: bool) -> Comparison | None:
         try:
             comparison = self.compare(base, head, threshold, "failures" if confirming else "never")
         except RunError as error:
-            self.bench.progress.say(f"  stepping over {text.short_commit(head)}: {error.message}")
+            self.bench.progress.say(f"  stepping over {text.short_commit(head)}: {gist(error.message)}")
             return None
         return comparison if comparison.relative_speed else None
 

@@ -88,7 +88,7 @@ class Checkouts:
             (tree / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(root / file, tree / file)
         imported = {*PARENT_PACKAGES, *(module.partition(".")[0] for module in suite.preload)}
-        held = {package: place / package for package in imported if (place := find_package(tree, package))}
+        held = {package: home / package for package in imported if (home := find_package(tree, package))}
         models = str(held["speedstats_models"]) if "speedstats_models" in held else None
         cache = Path(f"{folder}-cache")
         if not models:

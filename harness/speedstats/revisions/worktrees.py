@@ -61,6 +61,8 @@ def lay_out_working_tree(repository: Path, tree: Path, records: Path, data: Coll
 
 def lend(source: Path, place: Path) -> None:
     """Link to all of `source` that `place` lacks. A revision's own files stay."""
+    if place.parent.resolve() != place.parent:  # behind a link, so not ours to change
+        return
     if not place.exists():
         place.unlink(missing_ok=True)  # a relative link that leads out of the repository
         place.parent.mkdir(parents=True, exist_ok=True)
