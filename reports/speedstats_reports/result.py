@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field
+from pydantic.dataclasses import dataclass
 
 Verdict = Literal["pass", "fail", "inconclusive", "mismatch", "error", "unsupported"]
 RESULT_FILE = "result.json"
@@ -17,7 +18,8 @@ class Case(BaseModel):
     args: dict[str, Any] = Field(default_factory=dict)  # a step's, or a model's `schedule`
 
 
-class Turn(BaseModel):
+@dataclass(slots=True)  # a large result has a million, which as models load at less than half the speed
+class Turn:
     """One side's go. Each sample is the time of `repeat` steps; `repeat` is 1 unless a step takes under 1 ms."""
 
     start_s: float  # since the run began

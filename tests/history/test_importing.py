@@ -43,7 +43,10 @@ def test_a_result_is_listed_with_its_own_keys_and_only_once(history):
     for row, each in zip(history.rows(), made.comparisons, strict=True):
         assert {key: row[key] for key in keys.split()} == each.model_dump(mode="json", include=set(keys.split()))
         assert (row["commit"], row["branch"], row["date"]) == (commit(0), "main", "2026-01-01T00:00:00+00:00")
-    assert "1.200 x PyTorch" in history("list")
+    assert [line[line.index("batch 2") :] for line in history("list").splitlines()[1:]] == [
+        "batch 2  融合       166.7  1.200 x PyTorch  pass",
+        "batch 2  Broken     -      -                error",
+    ]
 
 
 def test_a_resumed_run_adds_only_what_is_new(history):

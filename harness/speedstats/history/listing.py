@@ -4,6 +4,7 @@ import csv
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
+from operator import getitem
 from typing import Any, TextIO
 
 from speedstats.history.records import Series
@@ -16,6 +17,7 @@ _OWN_KEYS = (
     *("date", "commit", "branch", "source", "verdict", "reason"),
     *("baseline_ms", "candidate_ms", "relative_speed", "ips"),
 )
+_TABLE_COLUMNS = ("date", "commit", "machine", "workload", "case", "candidate", "ms", "speed", "verdict")
 
 
 def list_rows(database: sqlite3.Connection) -> Iterator[Row]:
@@ -56,11 +58,23 @@ def write_csv(rows: Iterable[Row], stream: TextIO) -> None:
 
 
 def write_table(rows: Iterable[Row], stream: TextIO) -> None:
-    import pandas as pd  # slow to load, and the other two forms do without
+    """Not by pandas, which is slow to align wide characters."""
+    from rich.cells import cell_len
 
-    table = pd.DataFrame(map(_table_row, rows))
-    with pd.option_context("display.unicode.east_asian_width", True):
-        print("The history is empty." if table.empty else table.to_string(index=False), file=stream)
+    labels: dict[int, list[str]] = {}
+    lines: list[tuple[str, ...]] = [_TABLE_COLUMNS]
+    for row in rows:
+        if row["series"] not in labels:
+            names = (row["machine"], row["workload"], text.case_label(Case(**row["case"])), row["candidate"])
+            labels[row["series"]] = [text.one_line(name or "-") for name in names]
+        lines.append(_table_row(row, labels[row["series"]]))
+    if not labels:
+        lines = [("The history is empty.",)]
+    padded = []
+    for column in map(set, zip(*lines, strict=True)):
+        width = max(map(cell_len, column))
+        padded.append({cell: cell + " " * (width - cell_len(cell)) for cell in column})
+    stream.writelines(f"{'  '.join(map(getitem, padded, line)).rstrip()}\n" for line in lines)
 
 
 def _csv_cell(value: object) -> object:
@@ -70,17 +84,13 @@ def _csv_cell(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-def _table_row(row: Row) -> dict[str, str]:
-    speed = row["relative_speed"] or row["ips"]
-    cells = {
-        "date": (row["date"] or "undated")[:10],
-        "commit": text.short_commit(row["commit"] or ""),
-        "machine": row["machine"],
-        "workload": row["workload"],
-        "case": text.case_label(Case(**row["case"])),
-        "candidate": row["candidate"],
-        "ms": row["candidate_ms"] and text.milliseconds(row["candidate_ms"]),
-        "speed": speed and f"{speed:.3f} {row['speed_unit'] or 'x ' + row['baseline']}",
-        "verdict": row["verdict"],
-    }
-    return {column: text.one_line(cell or "-") for column, cell in cells.items()}
+def _table_row(row: Row, labels: list[str]) -> tuple[str, ...]:
+    speed, unit = row["relative_speed"] or row["ips"], row["speed_unit"] or f"x {row['baseline']}"
+    return (
+        (row["date"] or "undated")[:10],
+        text.short_commit(row["commit"] or "-"),
+        *labels,
+        text.milliseconds(row["candidate_ms"]) if row["candidate_ms"] else "-",
+        text.one_line(f"{speed:.3f} {unit}") if speed else "-",
+        row["verdict"] or "-",
+    )
