@@ -1,10 +1,11 @@
-"""Time and peak memory of the history's commands, each as a whole process, on made-up runs.
+"""Time and peak memory of `history`, `report` and `comment`, each as a whole process, on made-up runs.
 
     python -m benchmarks.history_scale --runs 1000 --runs 10000
 
 Every run has all 200 series: 40 cases of 5 candidates. One series in five has a step, and one in twenty a drift.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -25,7 +26,7 @@ SERIES, CANDIDATES = 200, 5
 LAUNCHER = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
-status = subprocess.run(sys.argv[1:], capture_output=True).returncode
+status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).returncode
 print(status, time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
@@ -67,8 +68,11 @@ def fill(file, runs):
 
 
 def measure(*arguments):
+    # Without GitHub's variables, `comment` writes only the step summary, even inside a workflow.
+    variables = {key: value for key, value in os.environ.items() if not key.startswith(("GITHUB_", "GH_"))}
+    variables["GITHUB_STEP_SUMMARY"] = os.devnull
     command = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "speedstats", *map(str, arguments)]
-    status, seconds, peak_kb = map(float, subprocess.check_output(command).split())
+    status, seconds, peak_kb = map(float, subprocess.check_output(command, env=variables).split())
     assert status == (arguments[1] == "check"), arguments
     return {"seconds": seconds, "peak MB": peak_kb / 1024}
 
@@ -83,14 +87,16 @@ def main(sizes):
         def report(*arguments):
             return measure("report", *arguments, "--out", page) | {"file MB": page.stat().st_size / 1e6}
 
-        for count in (25, SERIES):
+        for count in (25, 1000):
             write_result(run_of([1.2] * count, 0), result)
             rows["1", f"report, {count} comparisons"] = report(result)
+            rows["1", f"comment, {count} comparisons"] = measure("comment", result)
         for runs in sizes:
             db = Path(folder, f"{runs}.db")
             write_result(run_of(fill(db, runs), runs), result)
             rows[runs, "add"] = measure("history", "add", result, "--db", db) | {"file MB": db.stat().st_size / 1e6}
             rows[runs, "check"] = measure("history", "check", "--db", db)
+            rows[runs, "list --json"] = measure("history", "list", "--json", "--db", db)
             rows[runs, "report"] = report(result, "--db", db)
     click.echo(pd.DataFrame(rows).T.rename_axis(["runs", "command"]).round(2).to_string(na_rep="-"))
 

@@ -43,7 +43,7 @@ TEN = {
     "slow_activation": Expected("forward backward", module_class="MaskedReLU"),
     "double_precision": Expected("forward backward", "model.layer4.1.conv2"),
     "logging_hook": Expected("forward", "model.maxpool"),
-    "handmade_norm": Expected("forward backward", "model.layer2", module_class="HandmadeNorm"),
+    "handmade_norm": Expected("forward backward", module_class="HandmadeNorm"),
 }
 FURTHER = {
     "slow_loss": Expected("forward backward", "loss"),
@@ -83,7 +83,8 @@ def main():
         expected, causes = (TEN | FURTHER)[each.candidate], each.explanation.causes
         found = bool(causes) and expected.holds_for(causes[0]) if expected else not causes
         right += found
-        print(f"{each.candidate}: {1 / each.relative_speed - 1:+.1%} timed, {'right' if found else 'WRONG'}")
+        low, middle, high = (f"{1 / speed - 1:+.1%}" for speed in sorted([each.relative_speed, *each.interval])[::-1])
+        print(f"{each.candidate}: {middle} timed ({low} to {high}), {'right' if found else 'WRONG'}")
         print(*(f"    {line}" for line in why_lines(each)), sep="\n")
     print(f"{right} of {len(suite.candidates)} right")
 

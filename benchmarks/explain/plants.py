@@ -49,15 +49,15 @@ def plain(model):
 
 @_planted
 def extra_copy(model):
-    model.layer1[1].register_forward_hook(lambda _, __, output: _repeated(torch.clone, 150, output))
+    model.layer1[1].register_forward_hook(lambda _, __, output: _repeated(torch.clone, 240, output))
 
 
 @_planted
 def layout_change(model):
-    """Each layer of the stage turns its input into columns, and back."""
+    """Each layer of the stage turns its input into columns and back, three times."""
     for layer in model.layer1.modules():
         if isinstance(layer, nn.Conv2d | nn.BatchNorm2d):
-            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].mT.contiguous().mT.contiguous())
+            layer.register_forward_pre_hook(lambda _, inputs: _repeated(lambda x: x.mT.contiguous(), 6, inputs[0]))
 
 
 @_planted
@@ -72,7 +72,7 @@ class _SlowGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(context, gradient):
-        gradient[:, ::2].abs().flatten().sort()
+        gradient[:, :640].abs().flatten().sort()
         return gradient
 
 
@@ -117,7 +117,8 @@ class HandmadeNorm(nn.BatchNorm2d):
 
 @_planted
 def handmade_norm(model):
-    _replace_all(model.layer2, nn.BatchNorm2d, lambda norm: HandmadeNorm(norm.num_features))
+    for stage in (model.layer2, model.layer3):
+        _replace_all(stage, nn.BatchNorm2d, lambda norm: HandmadeNorm(norm.num_features))
 
 
 @_planted
