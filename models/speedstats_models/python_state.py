@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+PLAIN: tuple[type, ...]
 PLAIN = (bool, int, float, complex, str, bytes, type(None), Enum, np.generic, torch.dtype, torch.device)
 
 

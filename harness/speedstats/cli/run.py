@@ -36,7 +36,7 @@ def run(
 ) -> None:
     """Time a suite's candidates against its baseline and print Speed stats.
 
-    SUITE is a YAML file or the name of a shipped suite: quick (the default), resnet50, ops, oneflow or parity.
+    SUITE is a YAML file or a shipped suite: quick (the default), resnet50, ops, optimizers, oneflow, parity or boxing.
     """
     if suite_at:
         from speedstats.revisions.suites import load_suite_at

@@ -111,7 +111,7 @@ def _reach(samples: NDArray[np.float64], error_rate: float) -> NDArray[np.float6
 
 def _groups(profiles: Aligned) -> list[list[int]]:
     """A phase or both passes; a subtree, whole or one class of it; any operator, one, or all that came or went."""
-    gone, new = (~side.any(axis=(0, 1)) for side in (profiles.candidate, profiles.baseline))
+    gone, new = (~np.asarray(side.any(axis=(0, 1))) for side in (profiles.candidate, profiles.baseline))
     sites = [place[:2] for place in profiles.places]
     swaps = {sites[index] for index in np.flatnonzero(gone)} & {sites[index] for index in np.flatnonzero(new)}
     groups: dict[Hashable, list[int]] = defaultdict(list)

@@ -45,7 +45,7 @@ class Assumption(NamedTuple):
 
 def assume(name: str, module: nn.Module, entered: bool) -> Assumption:
     """Only what the traced code names can have been frozen into it."""
-    attributes = [(("activation",), None)] if is_norm(module) else []
+    attributes: list[tuple[Path, Any]] = [(("activation",), None)] if is_norm(module) else []
     variables = []
     if entered and not is_norm_act(module):
         code = source.read(original_class(module))

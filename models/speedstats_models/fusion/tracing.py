@@ -40,6 +40,9 @@ for _target in IN_PLACE_OPERATORS:
 
 
 class _NoRealOps(TorchDispatchMode):
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         raise UntraceableError(f"a trace would freeze the result of {func}")
 

@@ -164,7 +164,7 @@ class Snapshot:
             for label, container, before in containers:
                 changed += [_joined(label, key) for key in self._restore(container, before)]
             for tensor, alias in zip(self.tensors, aliases, strict=True):
-                if not torch._C._is_alias_of(tensor, alias):
+                if not torch._C._is_alias_of(tensor, alias):  # type: ignore[attr-defined]
                     tensor.data = alias
                     changed.append("a tensor's .data")
             if changed:  # also the likely cause of any other error
