@@ -1,7 +1,10 @@
 import csv
 import io
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -113,6 +116,7 @@ def test_other_forms_of_the_comment(history):
         lambda text: text.replace(" ", "\xa0"),
         lambda text: text.replace(" ", " \t"),
         lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n", "\x1b[0m\n\x1b[32m"),
         lambda text: text.replace("ddp", "DDP").replace("time", "Time").replace("Relative speed", "RELATIVE SPEED"),
         lambda text: f"github-actions bot commented on Mar 14, 2022\n{text}\nCI failed, 请看一下",
     ],
@@ -122,6 +126,12 @@ def test_a_comment_is_the_same_however_it_was_saved(history, save):
     history.add(comment)
     assert "0 of 1" in history.add(save(comment))
     assert history.column("machine") == ["Card 1"]
+
+
+def test_a_list_is_utf8_under_an_ascii_locale(history):
+    history.add(block().replace("Card 1", "显卡"))
+    command = [sys.executable, "-m", "speedstats", "history", "list", "--csv"]
+    assert "显卡".encode() in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_the_bots_data_loader_lines(history):

@@ -44,7 +44,7 @@ def test_a_stored_result_loses_nothing_and_is_reported(stored):
     old, read = json.loads((stored / "result.json").read_bytes()), read_result(stored / "result.json")
     assert cut_to(old, read.model_dump(mode="json")) == old
     assert "❌ Relative speed: 0.80 (= 200.0ms / 250.0ms)" in render_markdown([read])
-    assert 'failures="1" errors="1"' in render_junit(read)
+    assert 'failures="1" errors="1"' in render_junit([read])
     done = CliRunner().invoke(main, ["report", str(stored), "--db", "speedstats-history.db", "--out", "r.html"])
     assert done.exit_code == 0, done.output
     page = Path("r.html").read_text(encoding="utf-8")

@@ -1,6 +1,5 @@
 """`speedstats history`"""
 
-import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -56,7 +55,7 @@ def list_(db: Path, as_json: bool, as_csv: bool) -> None:
     with store.open_history(db) as database:
         rows = listing.list_rows(database)
     write = listing.write_json if as_json else listing.write_csv if as_csv else listing.write_table
-    write(rows, sys.stdout)
+    write(rows, click.open_file("-", "w", encoding="utf-8"))
 
 
 @history.command()

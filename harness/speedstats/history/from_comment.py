@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any, get_args
 
+import click
+
 from speedstats.history.records import Point, Series, Upload, describe
 from speedstats.inputs import fault
 from speedstats_reports.result import Case, Verdict
@@ -62,8 +64,8 @@ def from_comment(content: str) -> Upload | None:
 
 
 def _plain(line: str) -> str:
-    """As the bot wrote it, also if it was quoted in a reply or copied from a page."""
-    return " ".join(line.split()).lstrip("> ").removesuffix("</details>").rstrip()
+    """As the bot wrote it, also if it was quoted in a reply or copied from a page or a log."""
+    return " ".join(click.unstyle(line).split()).lstrip("> ").removesuffix("</details>").rstrip()
 
 
 def _block(

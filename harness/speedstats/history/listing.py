@@ -5,7 +5,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from operator import getitem
-from typing import Any, TextIO
+from typing import IO, Any
 
 from speedstats.history.records import Series
 from speedstats.history.store import all_series
@@ -39,14 +39,14 @@ def list_rows(database: sqlite3.Connection) -> Iterator[Row]:
     )
 
 
-def write_json(rows: Iterable[Row], stream: TextIO) -> None:
+def write_json(rows: Iterable[Row], stream: IO[str]) -> None:
     stream.write("[")
     for index, row in enumerate(rows):
         stream.write(f"{',' if index else ''}\n{json.dumps(row, ensure_ascii=False)}")
     stream.write("\n]\n")
 
 
-def write_csv(rows: Iterable[Row], stream: TextIO) -> None:
+def write_csv(rows: Iterable[Row], stream: IO[str]) -> None:
     keys = [key for key in Series.model_fields if key != "case"]
     columns = ["series", *keys, *Case.model_fields, *_OWN_KEYS, "interval_low", "interval_high"]
     writer = csv.writer(stream)
@@ -57,7 +57,7 @@ def write_csv(rows: Iterable[Row], stream: TextIO) -> None:
         writer.writerow([_csv_cell(flat[column]) for column in columns])
 
 
-def write_table(rows: Iterable[Row], stream: TextIO) -> None:
+def write_table(rows: Iterable[Row], stream: IO[str]) -> None:
     """Not by pandas, which is slow to align wide characters."""
     from rich.cells import cell_len
 
