@@ -76,6 +76,7 @@ def test_two_oneflow_ranks_print_the_bots_lines(tmp_path, oneflow_python):
     assert "nn.Graph (1 built); 2 ranks ended with equal weights" in ran["Graph"]["candidate_side"]["proof"]
     assert "op by op; 2 ranks ended with equal weights" in ran["Graph"]["baseline_side"]["proof"]
     assert re.search(r"note: Graph: version \d\S+, commit \w+\n", ran.stdout)
+    assert "note: OneFlow: its threads" not in ran.stdout
     assert ran.result["suite"]["baseline"]["python"] == oneflow_python
 
 

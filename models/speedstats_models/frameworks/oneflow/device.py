@@ -2,6 +2,8 @@
 
 import gc
 import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import oneflow as flow
@@ -32,13 +34,25 @@ def synchronize() -> None:
     flow._oneflow_internal.eager.Sync()
 
 
+def protect_graph_launches() -> None:
+    """OneFlow starts a graph, and only then enters it in a queue (`LaunchLazyJobInstructionPolicy::Compute`). If the
+    threads that it wakes take the launcher's core and finish first, the process crashes. SCHED_BATCH threads take no
+    core on waking, and new threads inherit that."""
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # the thread has ended, or a sandbox has no such policy
+            os.sched_setscheduler(int(thread.name), os.SCHED_BATCH, os.sched_param(0))
+
+
 def settings() -> dict[str, Any]:
     return {"oneflow": flow.__version__, "threads": _threads()}
 
 
-def build() -> str:
+def notes() -> list[str]:
     """A gate on a pull request must show that it timed that commit, and not an installed release."""
-    return f"version {flow.__version__}, commit {flow.__git_commit__}"
+    found = [f"version {flow.__version__}, commit {flow.__git_commit__}"]
+    if os.sched_getscheduler(0) == os.SCHED_BATCH:
+        found.append("its threads ran as SCHED_BATCH, which averts a crash in nn.Graph")
+    return found
 
 
 def gpu_memory_mb() -> float:

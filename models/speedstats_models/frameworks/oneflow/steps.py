@@ -10,7 +10,7 @@ from oneflow import nn
 from speedstats_models.contract.errors import ModeError, UnsupportedError
 from speedstats_models.contract.job import LOSS_SCALE, Job
 from speedstats_models.frameworks.archives import Array
-from speedstats_models.frameworks.oneflow.device import as_array, synchronize
+from speedstats_models.frameworks.oneflow.device import as_array, protect_graph_launches, synchronize
 from speedstats_models.frameworks.oneflow.optimization import build_optimizer, build_scheduler, by_epoch
 
 LossFunction = Callable[[Any, Any], Any]
@@ -151,6 +151,7 @@ class GraphStep(Step):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        protect_graph_launches()
         self._graphs: dict[tuple[int, ...], _Graph] = {}
         self._latest: _Graph | None = None
         self._resumed: dict[str, Any] = {}

@@ -83,7 +83,7 @@ class Training:
             proof=self._step.proof(),
             weights_digest=archives.weights_digest(self._job, map(device.as_array, self._step.model.parameters())),
             settings=device.settings(),
-            notes=[device.build()],
+            notes=device.notes(),
         )
 
     def _last_loss(self) -> float:
