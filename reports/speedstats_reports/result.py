@@ -159,6 +159,7 @@ class Revision(BaseModel):
     branch: str | None = None
     date: AwareDatetime  # when it was committed
     dirty: bool = False  # tracked files had uncommitted changes
+    changes: str | None = None  # a digest of those
 
 
 class Result(BaseModel):

@@ -18,7 +18,7 @@ print(keys.get("say", ""))
 for step in range(int(keys.get("lines", 120))):
     loss = keys.get("loss") or 5 / (step + 1) * (1 + static * float(keys.get("drift", 0)))
     ips = float(keys.get("rate", 100)) * (1.25 if static else 1)
-    print(f"[Train][Epoch 1/1][Iter: {step}/120]lr: 0.1, loss: {loss}, ips: {ips} samples/s")
+    print(f"[Train][Epoch 1/1][Iter: {step}/120]lr: 0.1, loss: {loss}, ips: {ips} {keys.get('unit', 'samples/s')}")
 print("[Eval][Epoch 1][Iter: 0/1]loss: 9.0, ips: 9999.0 images/sec")
 if "hang" in keys:
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"], start_new_session=True)

@@ -120,3 +120,9 @@ def test_a_log_is_not_held(log):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < file.stat().st_size / 3
+
+
+def test_a_failed_analysis_leaves_no_earlier_speed(log, tmp_path):
+    analyze(log([100] * 20), "--speed_log_file", tmp_path / "speed")
+    run = speedstats("tipc", "analyze", "--filename", log([100] * 3), "--speed_log_file", tmp_path / "speed")
+    assert (run.exit_code, (tmp_path / "speed").exists()) == (3, False)

@@ -115,6 +115,17 @@ def test_amp_is_never_dropped_or_claimed_silently(suite):
     assert "no way is known" in suite.benchmark("dynamic_bs8_amp_DP_N1C1").stderr
 
 
+def test_an_unknown_trainers_own_amp_is_overruled_or_refused(suite):
+    unknown, fp32 = ("-o DataLoader.Train.sampler.batch_size", "--batch_size"), "dynamic_bs8_fp32_DP_N1C1"
+    for words, status in (("--use_amp=True", 2), ("-o Global.use_amp=1", 2), ("--use_amp=False", 0)):
+        suite.write(words, a=unknown)
+        assert suite.benchmark(fp32, "--dry-run").exit_code == status
+    suite.write("--precision fp16", a=unknown, b=("-o Global.auto_cast", "--precision"))
+    assert all(" --precision=fp32 " in command for command in suite.planned(fp32).values())
+    suite.write(a=unknown, b=("trainer:norm_train\nnorm_train", "trainer:amp_train\namp_train"))
+    assert "cannot be run as fp32" in suite.benchmark(fp32).stderr
+
+
 def test_a_command_with_an_amp_switch_is_not_timed_as_fp32(suite):
     suite.write("--amp", gan=("-o DataLoader.Train.sampler.batch_size", "dataset.train.batch_size"))
     assert "net.txt:16: this command says `--amp`" in suite.benchmark("dynamic_bs8_fp32_DP_N1C1").stderr

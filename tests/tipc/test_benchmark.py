@@ -159,6 +159,35 @@ def test_an_eager_run_of_another_command_or_commit_is_not_compared(suite, no_rep
     assert "another commit" in suite.benchmark(CASE, "to_static").stdout
 
 
+def test_an_eager_run_with_other_settings_is_not_compared(suite, no_reports, monkeypatch):
+    suite.write("-c net.yaml")
+    (suite.root / "net.yaml").write_text("ops: fused")
+    suite.benchmark(CASE)
+    (suite.root / "net.yaml").write_text("ops: stock")
+    assert "another setup" in suite.benchmark(CASE, "to_static").stdout
+    monkeypatch.setenv("OMP_NUM_THREADS", "77")
+    assert "another threads" in suite.benchmark(CASE, "to_static").stdout
+
+
+def test_words_a_second_are_not_taken_for_samples(suite):
+    suite.write("unit=words/sec")
+    suite.benchmark(CASE)
+    run = suite.benchmark(CASE, "to_static", "--out", "out")
+    assert (run.exit_code, "1.250x (= 125.0 / 100.0 words/sec)" in run.stdout) == (0, True)
+    assert {speed["speed_unit"] for speed in suite.speeds.values()} == {"words/sec"}
+    (comparison,) = read_result(suite.root / "out/result.json").comparisons
+    assert (comparison.candidate_ms, "125.0 words/sec" in comparison.reason) == (None, True)
+
+
+def test_a_second_machine_leaves_the_first_ones_files_alone(suite, no_reports, monkeypatch):
+    monkeypatch.setenv("NODE_RANK", "1")
+    (suite.root / "index").mkdir()
+    (first := suite.root / "index/Repo_Net_bs8_fp32_DP_N2C2_speed").write_text("kept")
+    suite.benchmark("dynamic_bs8_fp32_DP_N2C2", "--ips", "127.0.0.1,127.0.0.2")
+    assert [file.name for file in suite.root.glob("train_log/*")] == ["Repo_Net_bs8_fp32_DP_N2C2_node1_log"]
+    assert first.read_text() == "kept"
+
+
 def test_paddleseg_must_announce_to_static_in_its_own_words(suite, no_reports):
     seg = ("-o Global.epochs", "--iters")
     suite.write("silent=1", seg=seg)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -127,6 +128,9 @@ def analyze(
         raise ConfigError(f"--model_mode {subject.model_mode} needs --base_batch_size")
     if speed_log_file and speed_log_file.resolve() == filename.resolve():
         raise ConfigError(f"--speed_log_file would replace the log {filename}")
+    if speed_log_file and speed_log_file.is_file():
+        with suppress(OSError):  # writing it will say why
+            speed_log_file.unlink()  # an earlier log's must not pass for this one's
     wanted = Field(keyword.strip(), None if separator == "None" else separator, position, characters)
     speed = analyse(filename, read_records(filename, wanted, subject.convergence_key.strip()), skip_steps, subject)
     if speed_log_file:

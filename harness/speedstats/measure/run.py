@@ -14,7 +14,7 @@ from speedstats.measure.oneflow_env import INSTALL_COMMAND, with_interpreters
 from speedstats.measure.pool import Pool
 from speedstats.measure.progress import Progress
 from speedstats.measure.record import Record
-from speedstats.measure.tenancy import machine_lock, scratch_folder, termination_as_interrupt
+from speedstats.measure.tenancy import scratch_folder, whole_machine
 from speedstats.suite.plan import count_intervals, plan_cases
 from speedstats.suite.schema import Contender, Suite
 from speedstats.suite.shards import Work, plan_work
@@ -57,8 +57,7 @@ def open_bench(suite: Suite, work: Work, progress: Progress) -> Iterator[tuple[B
     rate = error_rate(count_intervals(suite, plan_cases(suite)))
     began = time.monotonic()
     with (
-        termination_as_interrupt(),
-        machine_lock(progress),
+        whole_machine(progress),
         scratch_folder() as scratch,
         closing((KeepingPool if suite.keep_workers else Pool)(suite, environment.variables)) as pool,
     ):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from speedstats.errors import ConfigError
+from speedstats.errors import ConfigError, RunError
 from speedstats.measure.progress import Progress
 
 LOCK_VARIABLE = "SPEEDSTATS_LOCK"
@@ -62,3 +62,13 @@ def termination_as_interrupt() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def whole_machine(progress: Progress) -> Iterator[None]:
+    """Holds the lock. Ctrl-C or SIGTERM, while waiting for it too, ends as a broken run and not as a failed gate."""
+    try:
+        with termination_as_interrupt(), machine_lock(progress):
+            yield
+    except KeyboardInterrupt:
+        raise RunError("interrupted") from None

@@ -1,5 +1,6 @@
 """Runs git, and asks it about the current folder's repository, if there is one."""
 
+import hashlib
 import os
 import subprocess
 from contextlib import suppress
@@ -42,6 +43,9 @@ def describe_revision() -> Revision | None:
         revision.branch = git_text(Path(), "branch", "--show-current") or os.environ.get("GITHUB_HEAD_REF") or None
         with suppress(GitError):  # a bare repository has no status
             revision.dirty = bool(git(Path(), "status", "--porcelain", "--untracked-files=no"))
+        if revision.dirty:  # `git diff` would write the index
+            patch = git(Path(), "diff-index", "--patch", "--full-index", "HEAD", "--")
+            revision.changes = hashlib.sha256(os.fsencode(patch)).hexdigest()[:16]
     return revision
 
 

@@ -18,10 +18,11 @@ from speedstats.tipc.cases import BenchmarkCase, log_root
 from speedstats.tipc.commands import Commands
 from speedstats.tipc.dialects import OURS, Dialect
 from speedstats.tipc.execution import Ending, check_mode, clear_output, execute, report_status, session, worst
-from speedstats.tipc.records import Field, read_records
+from speedstats.tipc.records import Field, lines_with, read_records
 from speedstats.tipc.results import Results
 
 _ASK_PADDLE = "import paddle; print('paddle', paddle.__version__, paddle.version.commit)"
+_NOT_SAMPLES = re.compile(r"ips:\s+\S+\s+((?:words?|tokens?)/s(?:ec)?)\b")
 
 
 def run_benchmark(commands: Commands, cases: list[BenchmarkCase], out: Path | None) -> int:
@@ -65,8 +66,10 @@ def _measure(case: BenchmarkCase, dialect: Dialect, ending: Ending, facts: dict[
     stopped = f"the trainer was stopped at the time limit of {case.time_limit:g} s"
     records = read_records(log, Field("ips:"), dialect.convergence_key, case.skip_each_epoch)
     skip = fitting_skip(dialect.skip_steps, len(records.values)) if case.skip_steps is None else case.skip_steps
+    other_unit = _NOT_SAMPLES.search(next(lines_with(log, "ips:"), ""))
+    unit = other_unit[1] if other_unit else dialect.unit
     subject = Subject(
-        case.name, params.batch_size, case.fp_item, params.run_mode, params.size, dialect.unit, dialect.convergence_key
+        case.name, params.batch_size, case.fp_item, params.run_mode, params.size, unit, dialect.convergence_key
     )
     try:
         check_mode(log, case.run, dialect)

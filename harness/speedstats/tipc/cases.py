@@ -114,7 +114,9 @@ def _case(
         placement.check()
     fp_item = commands.dialect.labels.get(params.precision, params.precision)
     name = f"{block.model_name}_bs{params.batch_size}_{fp_item}_{params.run_mode}"
-    files = Files(log_root(), f"{Path.cwd().name}_{name}_{params.size}_", mode)
+    # Machines may share a folder, and only the first one's files count.
+    node = f"node{rank}_" if not commands.dry_run and (rank := placement.node_rank()) else ""
+    files = Files(log_root(), f"{Path.cwd().name}_{name}_{params.size}_{node}", mode)
     output = commands.output_folder(
         trainer.name if mode == "eager" else f"{mode}_train",
         ",".join(map(str, placement.ids)),

@@ -20,6 +20,7 @@ from speedstats_models.contract.job import Device, Mode
 
 MODE_TRAINERS: dict[str, Mode] = {"to_static_train": "to_static", "graph_train": "graph"}
 _AMP_SWITCHES = ("--amp", "--use_amp", "--fp16")
+_ASKS_FOR_AMP = re.compile(rf"(\S*use_amp|{'|'.join(_AMP_SWITCHES)})(=(?!false$|0$).*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -150,8 +151,14 @@ class Commands:
         if line.name in _AMP_SWITCHES and precision in ("fp32", "fp16"):  # as in PaddleNLP
             return [line.option(precision == "fp16")]
         if precision == "fp32":
-            if switch := next((word for word in run.trainer.words() if word in _AMP_SWITCHES), None):
+            if switch := next(filter(_ASKS_FOR_AMP.fullmatch, run.trainer.words()), None):
                 raise run.trainer.refuse(f"this command says `{switch}`, so it cannot be run as fp32")
+            if line.key.startswith("--") and any(word.partition("=")[0] == line.key for word in run.trainer.words()):
+                return [line.option(precision)]  # overrules the command's own
+            if run.trainer.name == "amp_train" and not self.dialect.amp_sign:
+                raise run.trainer.refuse(
+                    "no way is known to switch this command's AMP off, so it cannot be run as fp32"
+                )
             return []
         # Only a proper option is sure to be either obeyed or rejected.
         if self.dialect.precisions or not line.key.startswith("--") or line.name in _AMP_SWITCHES:

@@ -18,7 +18,7 @@ import psutil
 from speedstats.errors import ConfigError, Exit, RunError
 from speedstats.measure.process import ending, signal_group
 from speedstats.measure.progress import Progress
-from speedstats.measure.tenancy import machine_lock, termination_as_interrupt
+from speedstats.measure.tenancy import whole_machine
 from speedstats.tipc.commands import Command, Run
 from speedstats.tipc.dialects import OURS, Dialect
 from speedstats.tipc.params import PRECISIONS
@@ -49,10 +49,8 @@ class Ending:
 def session(progress: Progress) -> Iterator[None]:
     """Has the machine to itself, and turns an interruption or a full disk into an error of ours."""
     try:
-        with termination_as_interrupt(), machine_lock(progress):
+        with whole_machine(progress):
             yield
-    except KeyboardInterrupt:
-        raise RunError("interrupted") from None
     except OSError as error:
         raise RunError(f"cannot write {error.filename or 'the output'}: {error.strerror}") from None
 

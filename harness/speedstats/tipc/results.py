@@ -1,5 +1,6 @@
 """A benchmark as `result.json`. Each side ran once, so a ratio has no interval and is never a pass or a fail."""
 
+import hashlib
 import json
 import re
 import sys
@@ -27,7 +28,10 @@ from speedstats_reports.text import one_line
 
 _NO_INTERVAL = "one run a side gives no interval, so this is no verdict"
 _ALONE = "timed once, with nothing to compare it with"
-_MUST_MATCH = ("device", "device_name", "commit", "trainer", "model_commit", "frame_version", "frame_commit")
+_MUST_MATCH = (
+    *("device", "device_name", "threads", "commit", "trainer", "setup"),
+    *("model_commit", "frame_version", "frame_commit", "speed_unit"),
+)
 
 
 class Results:
@@ -35,8 +39,10 @@ class Results:
         self._commands, self._folder, self._now = commands, out, datetime.now(timezone.utc)
         self._ours = commands.dialect is OURS
         self._has_the_log = not cases[0].run.placement.node_rank()
+        self._framework = "torch" if self._ours else "paddle"
         self._lines: list[str] = []
         machine = describe_machine(cases[0].run.placement.device, Settings())
+        self._threads = machine.variables["OMP_NUM_THREADS"]
         if not self._ours:  # our packages and settings had no part in it
             machine = machine.model_copy(update={"packages": {}, "variables": {}})
         self._result = Result(
@@ -67,7 +73,13 @@ class Results:
     def circumstances(self, case: BenchmarkCase) -> dict[str, str | None]:
         """For the `_speed` file: what its name leaves out, and another run must share to be compared with it."""
         machine, revision = self._result.environment, self._result.revision
+        named = (Path(word) for word in case.run.trainer.words() if word.endswith((".yaml", ".yml")))
+        setup = [file.read_bytes() for file in (self._commands.config.file, *named) if file.is_file()]
+        setup.append(((revision and revision.changes) or "").encode())
         return {
+            "framework": self._framework,
+            "threads": self._threads,
+            "setup": hashlib.sha256(b"".join(setup)).hexdigest()[:16],
             "device": machine.device,
             "device_name": machine.gpu_name or machine.cpu_name,
             "commit": revision.commit if revision else None,
@@ -93,6 +105,8 @@ class Results:
                 "reason": _NO_INTERVAL,
             }
             lines.append(f"eager against {mode}: {ratio:.3f}x (= {speed[key]} / {eager[key]} {unit}); {_NO_INTERVAL}")
+        if unit != self._commands.dialect.unit:
+            fields = {"reason": "; ".join([f"its log counts {unit}, which gives no step time", *lines])}
         self._lines.append("\n  ".join(map(one_line, [*lines, *(f"note: {note}" for note in notes)])))
         self._record(case, speed, verdict="inconclusive", notes=notes, **fields)
 
@@ -122,7 +136,7 @@ class Results:
             baseline="eager" if "baseline_ms" in fields else "",  # without one, history follows the speed itself
             baseline_workload=model,
             candidate=case.run.mode,
-            framework="torch" if self._ours else "paddle",
+            framework=self._framework,
             mode=case.run.mode,
             ops=ops[1] if ops else "stock",
             gate=Gate(min_relative_speed=Limits().min_relative_speed),
@@ -151,4 +165,6 @@ def _eager_speed(case: BenchmarkCase, speed: dict[str, Any], notes: list[str]) -
         if eager.get(key) and speed[key] and eager[key] != speed[key]:
             notes.append(f"not compared with {file.name}, which has another {key}: {eager[key]}")
             return None
+    if "device" not in eager:
+        notes.append(f"{file.name} does not say on which machine or with which settings it was timed")
     return eager
