@@ -90,6 +90,12 @@ def test_a_fall_within_the_gate_fails_one_night_and_names_the_commits(history):
     assert [line.split(":")[0] for line in history("check", status=1).splitlines()[:2]] == ["known", "NEW"]
 
 
+def test_a_first_check_calls_every_fall_new(history):
+    add_nights(history, [1.6] * 10 + [1.3] * 10 + [1.0] * 10)
+    assert "2 new slowdowns" in history("check", status=1)
+    assert "0 new slowdowns" in history("check")
+
+
 def test_falls_that_are_each_tolerated_add_up(history):
     def add_fall(number):
         for day in range(8 * number, 8 * number + 8):

@@ -211,6 +211,9 @@ def test_our_speed_files_name_their_machine_and_mode(history):
     assert history.column("series") == [1, 2, 3]
     assert history.column("machine") == ["Xeon", "H100", "H100"]
     assert history.column("mode") == ["eager", "eager", "graph"]
+    for keys in ({"threads": "16"}, {"framework": "paddle"}):
+        history.add(speed_file(mode="eager", device_name="Xeon", **keys))
+    assert history.column("series") == [1, 2, 3, 4, 5]
 
 
 def test_without_a_batch_size_steps_are_not_turned_into_samples(history):

@@ -31,6 +31,8 @@ class SpeedFile(BaseModel):
     # Only the files that we write have these.
     mode: str | None = None
     device_name: str | None = None
+    threads: str | None = None
+    framework: str | None = None
 
 
 def from_tipc(speed: SpeedFile, file_name: str) -> Upload:
@@ -58,6 +60,8 @@ def from_tipc(speed: SpeedFile, file_name: str) -> Upload:
     }
     series = Series(
         machine=speed.device_name or None,
+        threads=speed.threads,
+        framework=speed.framework,
         workload=re.sub(rf"(?i)_bs{speed.batch_size}_.*", "", speed.model_name),
         case=Case(**case),
         candidate=mode,

@@ -58,7 +58,8 @@ def claim_if_new(database: sqlite3.Connection, trend: Trend, slowdown: Change) -
         ).fetchall():
             if positions.keys() >= {first, last} and positions[first] - _SLACK <= slowdown.position <= positions[last]:
                 return False
-        stretch = trend.runs[slowdown.last_before].id, trend.runs[-1].id
+        reach = slowdown.first_after + _SLACK if slowdown.kind == "step" else len(trend.runs)
+        stretch = trend.runs[slowdown.last_before].id, trend.runs[min(reach, len(trend.runs) - 1)].id
         database.execute("INSERT INTO reported VALUES (?, ?, ?)", [trend.series, *stretch])
     return True
 
