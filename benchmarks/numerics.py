@@ -24,7 +24,7 @@ from speedstats_models.frameworks.pytorch.reference import share
 def tolerance_used(job, contenders):
     """For each (mode, ops): the check that comes nearest to its limit, and the plain framework's own error."""
     with tempfile.TemporaryDirectory() as shared, tempfile.TemporaryDirectory() as own:
-        reference = share(job, Path(shared), plan_probe(job, job))
+        reference = share(job, Path(shared), plan_probe(job, job.model.schedule))
         exact = dict(np.load(reference.exact.updates_file))
         for mode, ops in contenders:
             training = open_training(replace(job, mode=mode, ops=ops), Path(shared), checked=True)

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tests.harness.conftest import write_suite
+from tests.reports.programs import repository
 
 
 def wait_for(condition):
@@ -79,12 +80,28 @@ def test_resume_refuses_another_suite(run):
     assert ran.result == before
 
 
+def test_resume_refuses_edited_code(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "imported.py").write_text("committed")
+    repository(tmp_path)
+    (tmp_path / "imported.py").write_text("one edit")
+    run({"a": {}})
+    assert run({"a": {}}, "--resume").status == 0
+    (tmp_path / "imported.py").write_text("another edit")
+    ran = run({"a": {}}, "--resume")
+    assert (ran.status, "have been edited since" in ran.stderr) == (2, True)
+
+
 def test_a_second_run_waits_for_the_first(start, tmp_path):
     first = start("--out", "first")
     wait_for((tmp_path / "gate.waiting").exists)
     second = start("--out", "second")
     assert "waiting for another speedstats run" in second.stderr.readline()
     assert psutil.Process(second.pid).children() == []
+    third = start("--out", "third")
+    assert "waiting for another speedstats run" in third.stderr.readline()
+    third.terminate()
+    assert third.wait(60) == 3
     (tmp_path / "gate").touch()
     first.kill()
     assert second.wait(60) == 0

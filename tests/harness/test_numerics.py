@@ -28,6 +28,8 @@ PLANTED = {
     "no decay": ({"optimizer": {"weight_decay": 0}}, "zero_gradient at step 1 is 100.00% off"),
     "decoupled": ({"optimizer": {"decoupled_weight_decay": True}}, "zero_gradient at step 2"),
     "frozen rate": ({"schedule": None}, "at step 31"),
+    "extra milestone": ({"schedule": {"milestones": [30, 60, 90]}}, "at step 91"),
+    "own batches": ({"model": "@with_batches"}, "only one side supplies its own"),
     "late milestone": ({"schedule": {"milestones": [30, 61]}}, "at step 61"),
     "no momentum": ({"optimizer": {"momentum": 0}}, "at step 2"),
     "nan": ({"model": "@not_a_number"}, "is not finite"),
@@ -144,8 +146,8 @@ def test_the_shipped_networks_are_calm_enough_for_a_tight_check(model):
 )
 def test_the_probe_accepts_fused_optimizers_in_a_graph(tmp_path, optimizer, schedule):
     job = Job(ModelWorkload(f"{WORKLOADS}:net", (3, 12, 12), optimizer=optimizer, schedule=schedule), batch_size=4)
-    reference = share(job, tmp_path, plan_probe(job, job))
-    probe = plan_probe(replace(job, mode="graph", ops="fused"), job)
+    reference = share(job, tmp_path, plan_probe(job, job.model.schedule))
+    probe = plan_probe(replace(job, mode="graph", ops="fused"), schedule)
     open_training(job, tmp_path, checked=True).probe(probe, tmp_path / "ours.npz")
     assert numerics.probe_difference(np.load(reference.probe_file), np.load(tmp_path / "ours.npz")) is None
 
@@ -168,3 +170,9 @@ def test_a_model_that_cannot_be_checked_says_why(tmp_path, change, reason):
     ran = run_models(tmp_path, {"a": {}}, WORKLOAD | change)
     assert reason in ran["a"]["reason"]
     assert "Traceback" not in ran.stdout
+
+
+def test_unchecked_inference_takes_a_frozen_model_that_a_variable_changes(tmp_path):
+    workload = {"model": "@frozen_and_as_wide_as_asked", "input_shape": [3, 12, 12], "backward": False}
+    ran = run_models(tmp_path, {"wide": {"env": {"WIDTH": "16"}}}, workload, numerics="skip")
+    assert (ran.status, ran["wide"]["numerics"]) == (0, "skipped"), ran.stdout

@@ -219,3 +219,11 @@ def test_help_and_config_errors_load_nothing_heavy(arguments, status, tmp_path):
     assert "click" in imported
     assert imported.isdisjoint({"torch", "pandas", "numpy", "scipy"})
     assert list(tmp_path.iterdir()) == []
+
+
+def test_schedules_that_differ_only_in_their_start_are_two_cases():
+    suite = load_suite(
+        "quick", ["workload.schedule=null", "matrix.schedule=[{warmup: 9, warmup_start: 0}, {warmup: 9}]"]
+    )
+    jobs = [plan_job(suite, suite.baseline, case, "cpu") for case in plan_cases(suite)]
+    assert [job.model.schedule.warmup_start for job in jobs] == [0, None]

@@ -135,6 +135,16 @@ def wrapped():
     return nn.Sequential(_net())
 
 
+def with_batches():
+    import torch
+
+    return {"model": _net(), "batches": lambda size: [(torch.randn(size, 3, 6, 6), torch.zeros(size).long())]}
+
+
+def frozen_and_as_wide_as_asked():
+    return _net(width=int(os.environ.get("WIDTH", 8))).requires_grad_(False)
+
+
 def wider():
     return _net(width=16)
 

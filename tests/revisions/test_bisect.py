@@ -73,3 +73,11 @@ def test_ends_that_do_not_differ_or_do_not_run(repo):
     repo.commit(ms("1 / 0"))
     ran = repo.speedstats("bisect", good, "HEAD")
     assert (ran.status, "ZeroDivisionError" in ran.stdout) == (3, True)
+
+
+def test_it_says_when_the_ends_ran_none_of_their_code(repo):
+    good = repo.commit(WIDE)
+    repo.commit()
+    repo.write({"loose.py": "def make():\n    return lambda: sum(range(999))\n"})
+    ran = repo.speedstats("bisect", good, "HEAD", "-o", "workload.step=loose.py:make")
+    assert any(line.startswith("note: ") and "loose.py" in line for line in ran.stdout.splitlines()), ran.stdout

@@ -77,7 +77,10 @@ def check_gpu_count(device: Device, ranks: int, remedy: str) -> None:
 
 
 def describe_machine(device: Device, settings: Settings) -> Environment:
-    gpu_name, gpu_driver = next(iter(_gpus() if device == "cuda" else ()), (None, None))
+    gpus = _gpus() if device == "cuda" else []
+    gpu_name, gpu_driver = next(iter(gpus), (None, None))
+    if len(names := sorted({name for name, _ in gpus})) > 1:  # nvidia-smi lists hidden cards too, in its own order
+        gpu_name = f"card {os.environ.get('CUDA_VISIBLE_DEVICES', '0')} of {', '.join(names)}"
     return Environment(
         device=device,
         cpu_name=_cpu_name(),

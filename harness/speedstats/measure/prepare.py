@@ -22,7 +22,9 @@ from speedstats.verdict import numerics
 from speedstats.verdict.check_jobs import checked_job, plan_probe
 from speedstats.verdict.steadiness import is_steady, slow_step_spacing, warmup_length
 from speedstats_models.contract.errors import MISMATCH_REMEDY
-from speedstats_models.contract.messages import Reference
+from speedstats_models.contract.job import Job
+from speedstats_models.contract.messages import Probe, Reference
+from speedstats_models.contract.optimization import Schedule
 
 
 class Preparation:
@@ -64,7 +66,8 @@ class Preparation:
         """Checked contenders all start from the baseline's model; others share with those of the same model."""
         owner = self._baseline if checked else entrant
         workload = owner.job.model
-        key = (workload.model, workload.input_shape, workload.num_classes, owner.contender.checkout, checked)
+        home = (owner.contender.checkout, owner.contender.python, frozenset(owner.contender.env.items()))
+        key = (workload.model, workload.input_shape, workload.num_classes, home, checked)
         # The reference also holds the stock framework's own error, which depends on the precision.
         precision = entrant.job.precision if checked else "fp32"
         if (key, precision) not in self._shared:
@@ -72,11 +75,15 @@ class Preparation:
             folder = mkdtemp(dir=self._folder)
             job, probe = replace(owner.job, precision=precision), None
             if checked:
-                job, probe = checked_job(job, job), plan_probe(job, job)
+                job, probe = checked_job(job, job), self._probe(job)
             with closing(self._bench.pool.start(_on_torch(owner.contender))) as worker:
                 reference = self._bench.call(worker, "share", job=job, shared=folder, probe=probe)
             self._shared[key, precision] = folder, reference
         return self._shared[key, precision]
+
+    def _probe(self, job: Job) -> Probe:
+        others = (each.schedule for each in self._bench.suite.candidates if each.model)
+        return plan_probe(job, max([self._baseline.job.model.schedule, *others], key=Schedule.horizon))
 
     def _check(self, worker: AnyWorker, entrant: Entrant, reference: Reference) -> None:
         with TemporaryDirectory(dir=self._folder) as folder:
@@ -100,7 +107,7 @@ class Preparation:
             if not entrant.job.model.backward:
                 return
             file = str(Path(folder) / "probe.npz")
-            self._bench.call(worker, "probe", probe=plan_probe(entrant.job, self._baseline.job), file=file)
+            self._bench.call(worker, "probe", probe=self._probe(entrant.job), file=file)
             with np.load(reference.probe_file) as expected, np.load(file) as weights:
                 if difference := numerics.probe_difference(expected, weights):
                     raise NotTimedError("mismatch", difference)

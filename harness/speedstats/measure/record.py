@@ -94,8 +94,11 @@ class Record:
             then, now = (result.model_dump(mode="json", include={part})[part] for result in (earlier, self.result))
             if changed := [key for key in then | now if then.get(key) != now.get(key)]:
                 raise ConfigError(f"cannot resume {self.file}: {name} has changed since ({', '.join(changed)})")
-        if earlier.revision and self.result.revision and earlier.revision.commit != self.result.revision.commit:
-            raise ConfigError(f"cannot resume {self.file}: it was begun at commit {earlier.revision.commit}")
+        if (begun := earlier.revision) and (current := self.result.revision):
+            if begun.commit != current.commit:
+                raise ConfigError(f"cannot resume {self.file}: it was begun at commit {begun.commit}")
+            if begun.changes != current.changes:
+                raise ConfigError(f"cannot resume {self.file}: files that git tracks have been edited since")
         if earlier.shard != self.result.shard:
             raise ConfigError(f"cannot resume {self.file}: it was begun with another --shard")
         earlier.comparisons = [each for each in earlier.comparisons if each.verdict != "error"]

@@ -28,17 +28,14 @@ def bisect_commits(repository: Repository, suite: Suite, good: str, bad: str) ->
     line = repository.line(good, bad)
     suite = suite.model_copy(update={"numerics": "skip", "parity_steps": None})
     work, _ = plan_work(suite, plan_cases(suite), None)
-    try:
-        with open_bench(suite, work, Progress()) as (bench, _):
-            checkouts = Checkouts(repository, bench)
-            bench.progress.say(f"{text.counted(len(line) - 1, 'commit')} to search; timing the ends first")
-            patient = replace(bench, patience=PATIENCE)
-            gauges = [
-                _Gauge(repository, checkouts, patient, case, each) for case, contenders in work for each in contenders
-            ]
-            return _bisect(gauges, line)
-    except KeyboardInterrupt:
-        raise RunError("interrupted") from None
+    with open_bench(suite, work, Progress()) as (bench, _):
+        checkouts = Checkouts(repository, bench)
+        bench.progress.say(f"{text.counted(len(line) - 1, 'commit')} to search; timing the ends first")
+        patient = replace(bench, patience=PATIENCE)
+        gauges = [
+            _Gauge(repository, checkouts, patient, case, each) for case, contenders in work for each in contenders
+        ]
+        return _bisect(gauges, line)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +94,7 @@ def _bisect(gauges: list[_Gauge], line: list[str]) -> Answer:
     ends = {gauge: gauge.compare(line[0], line[-1], gauge.gate) for gauge in gauges}
     span = f"{text.short_commit(line[0])} to {text.short_commit(line[-1])}"
     lines = [f"From {span}, {gauge.label}: {_reading(each)}" for gauge, each in ends.items()]
+    lines += dict.fromkeys(f"note: {text.one_line(note)}" for each in ends.values() for note in each.notes)
     verdicts = {each.verdict for each in ends.values()}
     if "fail" not in verdicts:
         if "error" in verdicts or verdicts == {"unsupported"}:

@@ -31,7 +31,10 @@ def plan_cases(suite: Suite) -> list[Case]:
 
 def _as_written(schedule: Schedule) -> dict[str, Any]:
     settings = {"name": schedule.name, **schedule.arguments(), "warmup": schedule.warmup or None}
-    return {key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value}
+    given = {
+        key: value for key, value in (settings | {"warmup_start": schedule.warmup_start}).items() if value is not None
+    }
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
 
 
 def plan_job(suite: Suite, contender: Contender, case: Case, device: Device) -> Job:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from speedstats_models.contract.job import Job
 from speedstats_models.contract.messages import Probe
+from speedstats_models.contract.optimization import Schedule
 
 _LEAST_RATE = 0.01
 _LONGEST_PROBE = 256
@@ -24,13 +25,13 @@ def checked_job(job: Job, baseline: Job) -> Job:
     return replace(job, workload=replace(job.model, optimizer=optimizer))
 
 
-def plan_probe(job: Job, baseline: Job) -> Probe:
-    """The job's own optimizer, until past the schedule's last event, which is brought forward if it lies far off.
+def plan_probe(job: Job, longest: Schedule) -> Probe:
+    """The job's own optimizer, until past the last event of the case's longest schedule, brought forward if far off.
 
     Optimizers work in float32 at every precision, and `to_static` leaves them eager.
     """
-    scale = min(1.0, _LONGEST_PROBE / max(baseline.model.schedule.horizon(), 1))
+    scale = min(1.0, _LONGEST_PROBE / max(longest.horizon(), 1))
     workload = replace(job.model, schedule=job.model.schedule.scaled(scale))
     mode = "eager" if job.mode == "to_static" else job.mode
-    steps = max(12, baseline.model.schedule.scaled(scale).horizon() + 4)
+    steps = max(12, longest.scaled(scale).horizon() + 4)
     return Probe(replace(job, workload=workload, precision="fp32", mode=mode), steps)

@@ -128,7 +128,7 @@ def _output_shape(job: Job, model: nn.Module, sample: Tensor) -> torch.Size:
         output = model(sample)
     except (RuntimeError, ValueError, AssertionError) as error:
         raise WorkloadError(f"{job.model.model} cannot train on inputs of shape {shape}: {error}") from None
-    if not isinstance(output, Tensor) or output.dim() < 2 or not output.requires_grad:
+    if not isinstance(output, Tensor) or output.dim() < 2 or (job.model.backward and not output.requires_grad):
         raise WorkloadError(
             f"{job.model.model} must return class scores [batch, classes, ...] that have a gradient, "
             "unless it supplies its own `batches` and `loss`"

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from speedstats_models import kernel_log
-from speedstats_models.contract.errors import WorkloadError
+from speedstats_models.contract.errors import MISMATCH_REMEDY, MismatchError, WorkloadError
 from speedstats_models.contract.job import NETS, Job, model_source
 from speedstats_models.contract.messages import (
     CALM_WEIGHTS_FILE,
@@ -38,7 +38,10 @@ class Training:
         device.open_device(job)
         task = Task(_build_blank(job)) if job.model.model in NETS and not checked else build_task(job)
         model, batches = task.model, shared_batches(job, shared)
-        sample = batches[0][0] if (shared / FACTORY_BATCHES_FILE).exists() else batches[0][0][:2]
+        from_factory = (shared / FACTORY_BATCHES_FILE).exists()
+        if checked and from_factory != bool(task.batches):
+            raise MismatchError(f"not the baseline's batches: only one side supplies its own{MISMATCH_REMEDY}")
+        sample = batches[0][0] if from_factory else batches[0][0][:2]
         feed = Feed(job, task, batches, checked=checked)
         self._batches, self._settings = feed.batches, feed.settings
 
