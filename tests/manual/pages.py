@@ -21,5 +21,5 @@ def blocks(page, language=""):
 def commands(page):
     """The arguments of each `speedstats` command in a block."""
     lines = "".join(blocks(page)).replace("\\\n", "").splitlines()
-    found = (re.search(r"(?:^|[ /])speedstats ([a-z].*)", line) for line in lines)
+    found = (re.search(r"(?:^|[ /])speedstats ([a-z][^&]*)", line) for line in lines)
     return [shlex.split(match[1], comments=True) for match in found if match]

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import closing
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
@@ -94,3 +95,8 @@ def test_a_build_for_an_old_python_is_told_so(tmp_path):
         pytest.raises(NotTimedError, match=r"needs Python 3\.10 or newer$"),
     ):
         parent.fork()
+
+
+def test_the_extra_has_all_that_the_environment_has():
+    extra = {line.partition(";")[0] for line in requires("speedstats") if "extra == 'oneflow'" in line}
+    assert extra == set(oneflow_env.REQUIREMENTS)

@@ -55,7 +55,8 @@ def test_the_revision_of_the_current_repository(tmp_path, monkeypatch):
     commit = repository(tmp_path)
     (tmp_path / "untracked").touch()
     date = datetime.fromisoformat("2026-03-03T21:06:07+00:00")
-    assert dict(describe_revision()) == {"commit": commit, "branch": "trunk", "date": date, "dirty": False}
+    clean = {"commit": commit, "branch": "trunk", "date": date, "dirty": False, "changes": None}
+    assert dict(describe_revision()) == clean
     (tmp_path / "tracked").write_text("b")
     git(tmp_path, "checkout", "--detach")
     monkeypatch.setenv("GITHUB_HEAD_REF", "feature")
