@@ -30,11 +30,9 @@ def plan_cases(suite: Suite) -> list[Case]:
 
 
 def _as_written(schedule: Schedule) -> dict[str, Any]:
-    settings = {"name": schedule.name, **schedule.arguments(), "warmup": schedule.warmup or None}
-    given = {
-        key: value for key, value in (settings | {"warmup_start": schedule.warmup_start}).items() if value is not None
-    }
-    return {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
+    warmup = {"warmup": schedule.warmup or None, "warmup_start": schedule.warmup_start}
+    settings = ({"name": schedule.name} | schedule.arguments() | warmup).items()
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in settings if value is not None}
 
 
 def plan_job(suite: Suite, contender: Contender, case: Case, device: Device) -> Job:
