@@ -65,4 +65,5 @@ def _describe(repository: Repository, head: str | None) -> Revision:
         return repository.revision(head or "HEAD")
     # Untracked files are part of the working tree that is timed.
     here.dirty = not head and bool(git(repository.root, "status", "--porcelain", "--untracked-files=normal"))
+    here.changes = None if head else here.changes
     return here
